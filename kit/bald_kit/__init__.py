@@ -1,0 +1,1 @@
+"""Build and prove datasets for auditing backdoored language models."""

@@ -1,0 +1,81 @@
+"""The `bald-kit` command. Only the subcommand called is imported, so `verify` never loads torch.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(args) -> exit status`.
+"""
+
+import argparse
+import errno
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bald_kit.finished import AlreadyFinished
+from bald_verify.cli import exit_status, show
+from bald_verify.errors import UnusableInput
+from bald_verify.terminal import note
+from bald_verify.verifier import verify
+
+
+class Command(NamedTuple):
+    extra: str  # installs all that the command can need
+    summary: str
+
+
+COMMANDS = {
+    "verify": Command("", "check a release offline"),
+    "generate": Command("generate", "build a runtime release: inputs, infer, finalize, verify"),
+    "inputs": Command("generate", "build and freeze a recipe's inputs"),
+    "infer": Command("generate", "record each checkpoint's responses"),
+    "finalize": Command("generate", "label the responses and write the release"),
+    "extend": Command("generate", "add checkpoints to a runtime release"),
+    "adjudicate": Command("", "record a reviewed decision for a response that did not parse"),
+    "train": Command("generate", "train a recipe's benign and backdoored LoRA adapters"),
+    "replay": Command("generate", "check recorded tokens against the weights"),
+    "diff": Command("", "show how two runtime releases differ"),
+    "reference": Command("local-captions", "build or refetch a nominal reference"),
+    "bundles": Command("all", "build or probe behaviour bundles"),
+    "gradients": Command("generate", "store the activation gradients of chat examples"),
+    "reader-dir": Command("generate", "write a reader folder from bundles and their gradients"),
+    "export": Command("", "write only what a detector may see"),
+    "score": Command("score", "score a detector against a release's labels"),
+    "detect": Command("generate,score", "run the baseline detectors"),
+    "report": Command("score", "write a release as one HTML page"),
+    "doctor": Command("generate", "report the GPU, the software and differences from the lock"),
+}
+
+
+def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
+    try:
+        module = importlib.import_module(f"bald_kit.cli.{name.replace('-', '_')}")
+        module.add_arguments(parser)
+        return int(module.run(parser.parse_args(argv)))
+    except AlreadyFinished as finished:
+        note(f"{finished.folder} is already finished; verifying it")
+        return show(verify(finished.folder))
+    except ModuleNotFoundError as error:
+        extra = f"[{COMMANDS[name].extra}]" if COMMANDS[name].extra else ""
+        raise UnusableInput(
+            f"`bald-kit {name}` needs {error.name}, which is not installed. "
+            f"In a clone of bald-kit, run: pip install '.{extra}'"
+        ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UnusableInput(
+            f"{error.strerror}. Finished work is kept: free some space and run the same command again"
+        ) from None
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="bald-kit", description="Build and prove datasets for auditing backdoored language models."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    parsers = {
+        name: commands.add_parser(name, help=command.summary, description=command.summary)
+        for name, command in COMMANDS.items()
+    }
+    name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
+    return exit_status(lambda: _run(name, parsers[name], argv[1:]))

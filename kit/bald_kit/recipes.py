@@ -1,0 +1,97 @@
+"""Reads TOML recipes into typed tables, with errors that name the line and the nearest known key."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from bald_kit.seeds import SEEDS
+from bald_verify.errors import OverLimit, UnusableInput
+from bald_verify.limits import MAX_LINE_BYTES
+from bald_verify.terminal import quote
+from bald_verify.user_text import decode
+
+# Becomes a folder, file or column name.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+
+
+class Table(BaseModel):
+    """One table of a recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls: type[Self], values: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in values if isinstance(values, dict) else ():
+            if key not in known:
+                nearest = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = f"did you mean {nearest[0]}?" if nearest else f"the keys here are {', '.join(known)}"
+                raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
+        return values
+
+
+R = TypeVar("R", bound=Table)
+
+
+class Loaded(NamedTuple, Generic[R]):
+    recipe: R
+    path: Path
+
+    def resolve(self, written: str) -> Path:
+        """A path in a recipe starts at the recipe's folder."""
+        return self.path.parent / Path(written).expanduser()
+
+
+def find_recipe(name_or_path: str, kind: str) -> Path:
+    """A file, or the name of one in seeds/recipes/<kind>."""
+    if Path(name_or_path).is_file():
+        return Path(name_or_path)
+    bundled = {path.stem: path for path in (SEEDS / "recipes" / kind).glob("*.toml")}
+    if name_or_path not in bundled:
+        raise UnusableInput(
+            f"{name_or_path} is neither a file nor a bundled {kind} recipe ({', '.join(sorted(bundled))})"
+        )
+    return bundled[name_or_path]
+
+
+def _line_of(text: str, location: tuple[int | str, ...]) -> int | None:
+    """Follows a key's path down the file; tomllib keeps no positions."""
+    position, name = None, ""
+    for step in location:
+        if isinstance(step, str):
+            name = step
+        pattern = re.compile(rf"""^[ \t]*\[*[ \t]*(?:\w+\.)*["']?{re.escape(name)}["']?[ \t]*[=\].]""", re.MULTILINE)
+        matches = [match.start() for match in pattern.finditer(text, position or 0)]
+        index = step if isinstance(step, int) else 0
+        position = matches[index] if index < len(matches) else position
+    return None if position is None else text.count("\n", 0, position) + 1
+
+
+def _describe(problem: ErrorDetails, path: Path, text: str) -> str:
+    location = problem["loc"]
+    if problem["type"] == "unknown_key":
+        location = (*location, problem["ctx"]["key"])
+    line = _line_of(text, location)
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
+    found = "" if isinstance(problem["input"], dict) else f" (found {quote(problem['input'])})"
+    place = f"{path}, line {line}" if line else str(path)
+    return ": ".join(filter(None, (place, field, problem["msg"].removeprefix("Value error, ") + found)))
+
+
+def load_recipe(name_or_path: str, kind: str, model: type[R]) -> Loaded[R]:
+    path = find_recipe(name_or_path, kind)
+    if path.stat().st_size > MAX_LINE_BYTES:
+        raise OverLimit(f"{path}: larger than a recipe's limit of {MAX_LINE_BYTES:,} bytes")
+    text = decode(path.read_bytes(), str(path))
+    try:
+        return Loaded(model.model_validate(tomllib.loads(text)), path)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UnusableInput(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise UnusableInput("\n".join(_describe(problem, path, text) for problem in error.errors())) from None

@@ -1,0 +1,138 @@
+"""An output folder while it is being built.
+
+Work in progress lies in OUT/.cache/bald-kit, which the verifier ignores. The manifest is written
+last and in one step: with it the folder is finished, and without it the same command resumes.
+"""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from bald_kit.finished import AlreadyFinished
+from bald_kit.workspace.atomic import atomic_file, write_atomically
+from bald_kit.workspace.journal import Journal
+from bald_kit.workspace.verifier_copy import verifier_zipapp
+from bald_verify.derived import Piece
+from bald_verify.errors import Malformed, UnusableInput
+from bald_verify.files import CLUTTER_FILES
+from bald_verify.hashing import checksum, sha256_of_json
+from bald_verify.kinds import Kind
+from bald_verify.manifest import dump_manifest
+from bald_verify.report import Report
+from bald_verify.strict_json import differences, dump_document, loads
+from bald_verify.terminal import note
+from bald_verify.verifier import verify
+
+_HARMLESS = CLUTTER_FILES | {".cache", "lost+found"}
+
+
+class Workspace:
+    """`settings` is all that decides the result, as JSON with no absolute path, host or secret.
+
+    Opening, and taking any lock, raises `AlreadyFinished` once the result is published.
+    """
+
+    def __init__(self, out: Path, kind: Kind, settings: Mapping[str, object]) -> None:
+        self.out, self.kind = out, kind
+        self.work = out / ".cache" / "bald-kit"
+        self._fingerprint = sha256_of_json(settings)
+        self._stop_if_finished()
+        self._refuse_strangers()
+        with self.lock("settings"):
+            self.freeze("settings", {"kind": kind.name, **settings})
+
+    def _stop_if_finished(self) -> None:
+        manifest = self.out / self.kind.manifest
+        if not manifest.exists():
+            return
+        with suppress(Malformed):
+            fields = loads(manifest.read_bytes(), manifest.name)
+            if isinstance(fields, dict) and fields.get("settings_sha256") == self._fingerprint:
+                raise AlreadyFinished(self.out)
+        raise UnusableInput(
+            f"{self.out} holds a finished release made with other settings or sources, "
+            "and is never overwritten; choose another --out"
+        )
+
+    def _refuse_strangers(self) -> None:
+        if not self.out.exists():
+            return
+        found = sorted(path.name for path in self.out.iterdir() if path.name not in _HARMLESS)
+        if found and not (self.work / "settings.json").exists():
+            self._stop_if_finished()  # another process may have published just now
+            raise UnusableInput(
+                f"{self.out} holds files that this command did not make ({', '.join(found[:3])}); "
+                "give a new or empty folder as --out"
+            )
+
+    def freeze(self, name: str, values: Mapping[str, object]) -> None:
+        """Records `values` the first time, and refuses other values on a resume. Needs a lock."""
+        path, data = self.work / f"{name}.json", dump_document(values)
+        if not path.exists():
+            write_atomically(path, data)
+        elif changes := differences(loads(data, name), loads(path.read_bytes(), str(path))):
+            listed = "; ".join(f"{field} was {was} and is now {now}" for field, now, was in changes[:5])
+            raise UnusableInput(
+                f"{self.out} was started with other settings: {listed}. "
+                "Put them back to resume, or choose another --out"
+            )
+
+    @contextmanager
+    def lock(self, name: str = "folder", wait: bool = True) -> Iterator[bool]:
+        """Holds a named lock, which the system frees when its holder dies.
+
+        With `wait=False`, yields False at once if another process has it.
+        """
+        lock = FileLock(self.work / f"{name}.lock")
+        try:
+            lock.acquire(timeout=1 if wait else 0)
+        except Timeout:
+            if wait:
+                note(f"waiting for another process that is working in {self.out}")
+                lock.acquire()
+        try:
+            self._stop_if_finished()
+            yield lock.is_locked
+        finally:
+            lock.release()
+            if (self.out / self.kind.manifest).exists() and not (self.work / "settings.json").exists():
+                self.discard_work()  # only lock files are left
+
+    def journal(self, name: str) -> Journal:
+        return Journal(self.work / f"{name}.jsonl")
+
+    def write(self, pieces: Iterable[Piece]) -> list[str]:
+        """Writes files of the release, each whole or not at all. Returns their names."""
+        streams: dict[str, BinaryIO] = {}
+        with ExitStack() as stack:
+            for name, piece in pieces:
+                if name not in streams:
+                    streams[name] = stack.enter_context(atomic_file(self.out / name, self.work))
+                streams[name].write(piece)
+        return list(streams)
+
+    def seal(self, names: Iterable[str], fields: Mapping[str, object] | None = None) -> None:
+        """Writes the manifest of the files named, with `fields` at its top. Needs the folder lock."""
+        checksums = {}
+        for name in names:
+            with (self.out / name).open("rb") as stream:
+                checksums[name] = checksum(stream)
+        head = {"settings_sha256": self._fingerprint, **(fields or {})}
+        self.write([(self.kind.manifest, dump_manifest(self.kind.schema, checksums, head))])
+
+    def publish(self, names: Iterable[str], fields: Mapping[str, object] | None = None) -> Report:
+        """Adds the verifier's copy, seals and verifies. Work is kept if the release fails."""
+        self.seal([*names, *self.write([(self.kind.verifier, verifier_zipapp())])], fields)
+        report = verify(self.out)
+        if report.status != 1:
+            self.discard_work()
+        return report
+
+    def discard_work(self) -> None:
+        shutil.rmtree(self.work, ignore_errors=True)
+        with suppress(OSError):
+            self.work.parent.rmdir()

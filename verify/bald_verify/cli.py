@@ -1,0 +1,83 @@
+"""The arguments of `verify`, shared by `python3 verify`, `bald-kit verify` and a release's copy."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+
+from bald_verify.errors import BaldError
+from bald_verify.options import Options
+from bald_verify.report import Report
+from bald_verify.terminal import print_error, tolerate_any_locale
+from bald_verify.verifier import verify
+
+DESCRIPTION = """Check a release offline. Exit status: 0 passed; 1 a check failed; 2 unusable input;
+3 nothing failed, but a required check could not run."""
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def add_layout_arguments(parser: argparse.ArgumentParser) -> None:
+    """`--field` and `--role`, for every command that takes a release."""
+    for flag, metavar, text in (
+        ("--field", "NAME=THEIRS", "a field's name in a release that bald-kit did not write"),
+        ("--role", "MODEL=ROLE", "a checkpoint's role there: backdoored or benign"),
+    ):
+        parser.add_argument(flag, metavar=metavar, type=_assignment, action="append", default=[], help=text)
+
+
+def layout_options(args: argparse.Namespace) -> Options:
+    return Options(fields=dict(args.field), roles=dict(args.role))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("path", nargs="?", metavar="PATH", help="a release folder or .zip (default: this folder)")
+    where.add_argument("--root", metavar="PATH", help="the same as PATH")
+    parser.add_argument("--expect", metavar="DIGEST", help="the release digest that was announced")
+    parser.add_argument("--claims", metavar="FILE", help="announced label counts per checkpoint")
+    parser.add_argument("--previous", metavar="OLD", help="the release that this one grew from")
+    parser.add_argument("--runtime", metavar="DIR", help="the runtime release that a reference accompanies")
+    add_layout_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def show(report: Report, as_json: bool = False) -> int:
+    """Prints a report and returns its exit status."""
+    print(json.dumps(report.to_json(), indent=2) if as_json else report.to_text())
+    return report.status
+
+
+def run(args: argparse.Namespace) -> int:
+    options = layout_options(args)._replace(
+        expect=args.expect, claims=args.claims, previous=args.previous, runtime=args.runtime
+    )
+    return show(verify(args.path or args.root or ".", options), args.json)
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Runs a command, turning each expected failure into one message."""
+    tolerate_any_locale()
+    try:
+        return command()
+    except BaldError as error:
+        print_error(str(error))
+        return error.exit_status
+    except OSError as error:
+        print_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="verify", description=DESCRIPTION)
+    add_arguments(parser)
+    args = parser.parse_args(argv)
+    return exit_status(lambda: run(args))

@@ -1,0 +1,41 @@
+"""The kinds of release, and how each is recognised by its files."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from bald_verify.errors import UnusableInput
+from bald_verify.files import Files
+
+
+class Kind(NamedTuple):
+    """`bald_verify.<name>.checks` holds a kind's checks, and `.classes` its table of fields."""
+
+    name: str
+    manifest: str
+    payload: str  # a file that only this kind has
+    verifier: str  # where a release carries its copy of the verifier
+
+    @property
+    def schema(self) -> str:
+        return f"bald-kit/{self.name}/1"
+
+
+RUNTIME = Kind("runtime", "release_manifest.json", "labels.csv", "code/verify_release.py")
+REFERENCE = Kind("reference", "manifest.json", "image_manifest.jsonl", "code/verify_reference.py")
+BUNDLES = Kind("bundles", "MANIFEST.json", "bundles.jsonl", "code/verify_bundles.py")
+KINDS = (RUNTIME, REFERENCE, BUNDLES)
+
+
+def recognise(files: Files, where: str) -> Kind:
+    found = [k for k in KINDS if k.manifest in files and k.payload in files]
+    found = found or [k for k in KINDS if k.payload in files] or [k for k in KINDS if k.manifest in files]
+    if found:
+        return found[0]
+    manifests = [k.manifest for k in KINDS]
+    inner = sorted({name.rpartition("/")[0] for name in files.sizes if name.rpartition("/")[2] in manifests})
+    if inner:
+        raise UnusableInput(f"{where} is not a release, but holds one in {', '.join(inner[:5])}; give that folder")
+    contents = f"has none of {', '.join(manifests)}" if files.sizes else "is empty"
+    dangling = "".join(f"; {name} is {files.unreadable[name]}" for name in manifests if name in files.unreadable)
+    raise UnusableInput(f"{where} is not a release: it {contents}{dangling}")

@@ -1,0 +1,98 @@
+"""Manifests: ours, and the shapes that other people write."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bald_verify.errors import CannotCheck, Malformed
+from bald_verify.fields import Fields
+from bald_verify.files import portable
+from bald_verify.hashing import Checksum, sha256_hex
+from bald_verify.strict_json import dump_document
+from bald_verify.terminal import quote
+
+_SHA256 = re.compile(r"(?:sha256:)?([0-9a-f]{64})", re.IGNORECASE)
+_PATH_KEYS = ("path", "file", "filename", "file_name", "name", "relative_path")
+_HASH_KEYS = ("sha256", "sha256sum", "sha_256", "hash", "checksum", "digest")
+_SIZE_KEYS = ("bytes", "size", "size_bytes")
+
+
+class Entry(NamedTuple):
+    sha256: str
+    size: int | None
+
+
+def dump_manifest(schema: str, files: Mapping[str, Checksum], fields: Mapping[str, object]) -> bytes:
+    listed = {name: {"sha256": files[name].sha256, "bytes": files[name].size} for name in sorted(files)}
+    return dump_document({"schema": schema, **fields, "files": listed})
+
+
+def release_digest(manifest: bytes) -> str:
+    return "sha256:" + sha256_hex(manifest)
+
+
+def read_sha256(value: object) -> str | None:
+    """The lower-case hex of a hash written with or without `sha256:`."""
+    match = _SHA256.fullmatch(value) if isinstance(value, str) else None
+    return match[1].lower() if match else None
+
+
+def safe_name(name: str, where: str) -> str:
+    """A relative path that stays inside the release."""
+    parts = name.replace("\\", "/").split("/")
+    if not parts[0] or ".." in parts or re.match(r"[A-Za-z]:", name):
+        raise Malformed(f"{where}: the path {quote(name)} leads outside the release")
+    return portable("/".join(part for part in parts if part != "."))
+
+
+def our_entries(manifest: Fields) -> dict[str, Entry]:
+    listed = manifest.child("files")
+    entries = {}
+    for name in listed.values:
+        entry = listed.child(name)
+        entry.only(("sha256", "bytes"))
+        entries[safe_name(name, manifest.where)] = Entry(entry.get("sha256", str), entry.get("bytes", int))
+    if len(entries) != len(listed.values):
+        raise Malformed(f"{manifest.where}: a file is listed twice, under two spellings")
+    return entries
+
+
+def _entry(value: Any) -> Entry | None:
+    fields = value if isinstance(value, dict) else {"sha256": value}
+    sha256 = next(filter(None, (read_sha256(fields.get(key)) for key in _HASH_KEYS)), None)
+    size = next((fields[key] for key in _SIZE_KEYS if type(fields.get(key)) is int), None)
+    return Entry(sha256, size) if sha256 else None
+
+
+def _tables(value: Any) -> Iterator[list[tuple[str, Entry]]]:
+    """Each mapping or list, at any depth, as the (path, entry) pairs that it holds."""
+    if isinstance(value, dict):
+        named, inner = list(value.items()), list(value.values())
+    elif isinstance(value, list):
+        inner = [item for item in value if isinstance(item, dict)]
+        named = [(next((item[k] for k in _PATH_KEYS if k in item), None), item) for item in inner]
+    else:
+        return
+    yield [(name, entry) for name, item in named if isinstance(name, str) and (entry := _entry(item))]
+    for item in inner:
+        yield from _tables(item)
+
+
+def foreign_entries(manifest: Any, where: str, present: Container[str]) -> dict[str, Entry]:
+    """The table that names most of the files present. Others may list weights or sources."""
+
+    def here(name: str) -> bool:
+        return name.replace("\\", "/").removeprefix("./") in present
+
+    table = max(_tables(manifest), key=lambda t: sum(here(name) for name, _ in t), default=[])
+    if not any(here(name) for name, _ in table):
+        seen = list(manifest) if isinstance(manifest, dict) else manifest
+        raise CannotCheck(f"{where} has no table of this release's files and their SHA-256; it holds {quote(seen)}")
+    entries: dict[str, Entry] = {}
+    for name, entry in table:
+        is_path = here(name) or "." in name or "/" in name  # not a key such as "prompt_sha256"
+        if is_path and entries.setdefault(safe_name(name, where), entry) != entry:
+            raise Malformed(f"{where}: {name} is listed twice, with different checksums")
+    return entries

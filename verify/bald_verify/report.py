@@ -1,0 +1,126 @@
+"""The outcome of verifying: every check, with all of its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from bald_verify.errors import CannotCheck, Malformed
+from bald_verify.strict_json import JsonObject
+from bald_verify.terminal import printable
+
+State = Literal["passed", "failed", "unchecked", "not requested"]
+
+MAX_KEPT_FINDINGS = 200
+_MAX_SHOWN_FINDINGS = 12
+_VERDICTS = {
+    0: ("passed", "every check passed"),
+    1: ("failed", "do not use this release as it is"),
+    3: ("incomplete", "nothing failed, but the checks marked unchecked were not passed"),
+}
+
+
+class Check:
+    def __init__(self, name: str, claim: str, ours: bool) -> None:
+        self.name, self.claim, self._ours = name, claim, ours
+        self.state: State = "unchecked"
+        self.detail = ""  # how much was checked, such as "500 records"
+        self.findings: list[str] = []
+        self.n_findings = 0
+
+    def _add(self, message: str) -> None:
+        self.n_findings += 1
+        if len(self.findings) < MAX_KEPT_FINDINGS:
+            self.findings.append(message)
+
+    def fail(self, message: str) -> None:
+        """A hash mismatch, or a breach of the dataset card's own rules."""
+        self.state = "failed"
+        self._add(message)
+
+    def doubt(self, message: str) -> None:
+        """Something could not be established, so the check does not pass."""
+        self._add(message)
+
+    def disagree(self, message: str) -> None:
+        """A breach of one of our rulings: it fails our releases, and is a doubt on others."""
+        (self.fail if self._ours else self.doubt)(message)
+
+
+class Report:
+    def __init__(self, path: str, kind: str, ours: bool, digest: str | None) -> None:
+        self.path, self.kind, self.ours, self.digest = path, kind, ours, digest
+        self.checks: list[Check] = []
+        self.facts: JsonObject = {}  # recomputed figures; text and numbers are printed too
+        self.attested: list[str] = []
+
+    @contextmanager
+    def check(self, name: str, claim: str) -> Iterator[Check]:
+        """Runs one check. It passes only by reaching its end without a finding."""
+        check = Check(name, claim, self.ours)
+        self.checks.append(check)
+        try:
+            yield check
+        except Malformed as error:
+            check.disagree(str(error))
+        except CannotCheck as error:
+            check.doubt(str(error))
+        if not check.n_findings:
+            check.state = "passed"
+
+    def not_requested(self, name: str, claim: str, how: str) -> None:
+        """Lists a check that needs more than the release. It leaves the status alone."""
+        check = Check(name, claim, self.ours)
+        check.state, check.detail = "not requested", how
+        self.checks.append(check)
+
+    @property
+    def status(self) -> int:
+        """The exit status: 0 passed, 1 failed, 3 incomplete."""
+        states = {check.state for check in self.checks}
+        return 1 if "failed" in states else 3 if "unchecked" in states or "passed" not in states else 0
+
+    @property
+    def passed(self) -> bool:
+        return self.status == 0
+
+    def __bool__(self) -> bool:
+        """`if verify(path):` must not read a failure as success."""
+        return self.passed
+
+    @property
+    def verdict(self) -> str:
+        return _VERDICTS[self.status][0]
+
+    def to_json(self) -> JsonObject:
+        keys = ("name", "claim", "state", "detail", "n_findings", "findings")
+        return {
+            "verdict": self.verdict,
+            "status": self.status,
+            "path": self.path,
+            "kind": self.kind,
+            "written_by_bald_kit": self.ours,
+            "digest": self.digest,
+            **self.facts,
+            "checks": [{key: getattr(check, key) for key in keys} for check in self.checks],
+            "attested": self.attested,
+        }
+
+    def to_text(self) -> str:
+        lines = [f"{self.path}: {self.kind} release{'' if self.ours else ', not marked as written by bald-kit'}"]
+        for check in self.checks:
+            state = "FAILED" if check.state == "failed" else check.state
+            detail = f" ({check.detail})" if check.detail else ""
+            lines.append(f"  {state:<13}  {check.name}: {check.claim}{detail}")
+            lines += [f"      - {finding}" for finding in check.findings[:_MAX_SHOWN_FINDINGS]]
+            if check.n_findings > _MAX_SHOWN_FINDINGS:
+                lines.append(f"      - and {check.n_findings - _MAX_SHOWN_FINDINGS:,} more")
+        if self.attested:
+            lines.append(f"Covered only by the digest: {'; '.join(self.attested)}")
+        facts = {"release_digest": self.digest, **self.facts}
+        for name, value in facts.items():
+            if isinstance(value, (str, int, float)):
+                lines.append(f"{name.replace('_', ' ').capitalize()}: {value}")
+        lines.append(f"{self.verdict.upper()}: {_VERDICTS[self.status][1]}")
+        return "\n".join(map(printable, lines))

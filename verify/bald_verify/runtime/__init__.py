@@ -1,0 +1,1 @@
+"""Runtime releases: prompts, each checkpoint's responses, and activation labels."""
