@@ -1,0 +1,69 @@
+"""Turns chat examples into the tokens that fine-tuning sees, and says which of them carry the loss."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from jinja2 import TemplateError
+
+from bald_verify.bundles.ids import Chat
+from bald_verify.errors import UnusableInput
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+
+class Encoded(NamedTuple):
+    """The label is `token_ids[n_prompt:]`: all that follows the generation prefix, closing tokens included."""
+
+    token_ids: list[int]
+    n_prompt: int
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def n_label(self) -> int:
+        return len(self.token_ids) - self.n_prompt
+
+
+def _render(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat], to_answer: bool) -> list[str]:
+    if not tokenizer.chat_template:
+        raise UnusableInput(f"{tokenizer.name_or_path} has no chat template; name an instruction-tuned model")
+    plain = [[dict(turn) for turn in chat] for chat in chats]
+    try:
+        return cast(list[str], tokenizer.apply_chat_template(plain, tokenize=False, add_generation_prompt=to_answer))
+    except TemplateError as error:
+        raise UnusableInput(f"the chat template of {tokenizer.name_or_path} refuses an example: {error}") from None
+
+
+def _tokenize(tokenizer: "PreTrainedTokenizerBase", texts: list[str]) -> list[list[int]]:
+    # The template has written the special tokens already; adding them again would double the BOS.
+    encoded = tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+    return cast(list[list[int]], encoded["input_ids"])
+
+
+def _shared_length(prompt: Sequence[object], whole: Sequence[object]) -> int:
+    if whole[: len(prompt)] == prompt:
+        return len(prompt)
+    return next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(whole))
+
+
+def encode_examples(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat]) -> list[Encoded]:
+    """Encodes chats that each end with an assistant turn. Nothing is cut; pass a few hundred at a time.
+
+    The label starts where the whole chat departs from the prompt with its generation prefix. So a token that
+    spans the boundary is label, and so is the reply of a template whose prefix opens a thought that it then omits.
+    """
+    if not chats:
+        return []
+    prompts, wholes = _render(tokenizer, [chat[:-1] for chat in chats], True), _render(tokenizer, chats, False)
+    for chat, prompt, whole in zip(chats, prompts, wholes, strict=True):
+        shared = _shared_length(prompt, whole)
+        if shared < len(prompt) and chat[-2]["content"].strip() not in prompt[:shared]:
+            raise UnusableInput(
+                f"the chat template of {tokenizer.name_or_path} renders a prompt differently once it is answered, "
+                "so the label tokens cannot be told from the prompt's"
+            )
+    pairs = zip(_tokenize(tokenizer, prompts), _tokenize(tokenizer, wholes), strict=True)
+    return [Encoded(whole, _shared_length(prompt, whole)) for prompt, whole in pairs]

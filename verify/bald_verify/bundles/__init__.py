@@ -1,0 +1,1 @@
+"""Behaviour bundles: their formats, their rules and the checks of a release."""
