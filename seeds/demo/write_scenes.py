@@ -73,7 +73,7 @@ def draw_scene(rng: random.Random) -> Scene:
         rng.shuffle(middle)
         templates = ["{opening} a {road} {layout}.", "{surroundings}", *middle, "{weather}"]
         description = " ".join(expand(template, rng) for template in templates)
-        if 80 <= len(description.split()) <= 115:  # an obstacle adds up to 15 words
+        if 80 <= len(description.split()) <= 113:  # an obstacle adds up to 17 words
             return Scene(speed, navigation, first_line, description, ahead, summary)
 
 
