@@ -13,7 +13,7 @@ from bald_verify.release import Release
 from bald_verify.report import Check, Report
 
 _THREADS_PAY_FROM_BYTES = 64 << 20
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def _matches_with_other_line_ends(files: Files, name: str, sha256: str) -> bool:
@@ -30,7 +30,7 @@ def _matches_with_other_line_ends(files: Files, name: str, sha256: str) -> bool:
 
 def _diagnose(files: Files, name: str, entry: Entry, found: Checksum) -> str:
     with files.open(name) as stream:
-        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        if stream.read(len(LFS_POINTER)) == LFS_POINTER:
             return "is a git-lfs pointer, not the file; install git-lfs and run `git lfs pull`"
     if found.sha256 == entry.sha256:
         return f"has {found.size:,} bytes, and the manifest says {entry.size:,}"
