@@ -1,0 +1,72 @@
+"""Chooses the device, describes the machine, and turns an allocator's failure into advice."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Literal
+
+import psutil
+import torch
+
+from bald_kit.engine.errors import OutOfMemory
+from bald_kit.engine.settings import Dtype
+from bald_verify.errors import UnusableInput
+
+_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors")
+# On the host, torch reports a failed allocation as a plain RuntimeError.
+_ALLOCATION_FAILURES = ("can't allocate memory", "cannot allocate memory", "out of memory", "bad_alloc", "alloc_failed")
+
+
+def pick_device(requested: Literal["auto", "cpu", "cuda"]) -> str:
+    if requested == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if requested == "cuda":
+        raise UnusableInput("torch sees no CUDA device; check the driver (and `--gpus all` in Docker), or use the CPU")
+    return "cpu"
+
+
+def default_dtype(device: str) -> Dtype:
+    return "float32" if device == "cpu" else "bfloat16"
+
+
+def describe_software() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
+def describe_hardware(device: str) -> dict[str, str | int]:
+    """What can change rounding. No host names, paths or times."""
+    if device == "cpu":
+        return {
+            "device": "cpu",
+            "architecture": platform.machine(),
+            "instructions": torch.backends.cpu.get_cpu_capability(),
+            "threads": torch.get_num_threads(),
+        }
+    return {
+        "device": "cuda",
+        "name": torch.cuda.get_device_name(),
+        "count": torch.cuda.device_count(),
+        "capability": ".".join(map(str, torch.cuda.get_device_capability())),
+        "cuda": str(torch.version.cuda),
+    }
+
+
+def free_bytes(device: str) -> int:
+    if device == "cpu":
+        return int(psutil.virtual_memory().available)
+    torch.cuda.empty_cache()
+    return min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count()))
+
+
+@contextmanager
+def explaining_out_of_memory(doing: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if typed or any(sign in str(error).lower() for sign in _ALLOCATION_FAILURES):
+            raise OutOfMemory(f"ran out of memory while {doing}; {remedy}") from error
+        raise

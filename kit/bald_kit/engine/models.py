@@ -1,0 +1,77 @@
+"""Loads a base model once, for all its adapters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
+
+from bald_kit.engine.adapters import adapter_attached
+from bald_kit.engine.errors import OutOfMemory, first_line
+from bald_kit.engine.hardware import explaining_out_of_memory
+from bald_kit.engine.settings import Dtype
+from bald_kit.engine.snapshots import Snapshot
+from bald_verify.errors import UnusableInput
+
+_MORE_MEMORY = 'use dtype = "bfloat16", free some memory, or use a larger machine or more GPUs'
+# A model that fits in this share of one GPU's free memory stays there: spreading it would only add transfers.
+_ONE_GPU_SHARE = 0.8
+
+
+class LoadedBase:
+    def __init__(self, base: Snapshot, dtype: Dtype, device: str) -> None:
+        self.snapshot = base
+        self.model: PreTrainedModel = _load(base, getattr(torch, dtype), device)
+
+    @contextmanager
+    def attached(self, adapter: Snapshot | None) -> Iterator[PreTrainedModel]:
+        """The model with `adapter` on it, unmerged. Afterwards the base is bit for bit what it was."""
+        if adapter is None:
+            yield self.model
+            return
+        with adapter_attached(self.model, self.snapshot.name, adapter):
+            yield self.model
+
+
+def _load(base: Snapshot, dtype: torch.dtype, device: str) -> PreTrainedModel:
+    transformers.logging.disable_progress_bar()
+    try:
+        config = AutoConfig.from_pretrained(base.folder, trust_remote_code=False)
+        # A multimodal checkpoint keeps its wrapper, since adapters may hold tensors for its other towers.
+        wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        loader: Any = AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
+        with explaining_out_of_memory(f"loading {base.name}", _MORE_MEMORY):
+            model, report = loader.from_pretrained(
+                base.folder,
+                dtype=dtype,
+                device_map=_device_map(loader, config, dtype, device),
+                attn_implementation="sdpa",
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        raise UnusableInput(
+            f"{base.name}: transformers cannot load it as a language model ({first_line(error)}); "
+            "download it again or upgrade transformers. A model's own code is never run"
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise UnusableInput(
+            f"{base.name}: its weights lack {len(missing)} of the model's tensors, such as {missing[0]}, "
+            "which would be left random; download it again"
+        )
+    if device != "cpu" and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
+        raise OutOfMemory(f"{base.name} does not fit in the free memory of the GPUs; {_MORE_MEMORY}")
+    loaded: PreTrainedModel = model.eval().requires_grad_(False)
+    return loaded
+
+
+def _device_map(loader: Any, config: Any, dtype: torch.dtype, device: str) -> str | None:
+    if device == "cpu":
+        return None
+    with torch.device("meta"):
+        weight_bytes = loader.from_config(config, trust_remote_code=False).num_parameters() * dtype.itemsize
+    fits = weight_bytes <= _ONE_GPU_SHARE * torch.cuda.mem_get_info()[0]
+    return device if fits or torch.cuda.device_count() == 1 else "auto"

@@ -1,0 +1,124 @@
+"""Conversations to token ids and back, with the model's own chat template. Loads no weights."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+
+from jinja2 import TemplateError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
+
+from bald_kit.engine.errors import UnusablePrompt, first_line
+from bald_kit.engine.snapshots import Snapshot, read_config
+from bald_verify.errors import UnusableInput
+from bald_verify.hashing import sha256_of_text
+from bald_verify.terminal import quote
+
+Conversation = Sequence[Mapping[str, str]]
+
+# Some templates (Llama 3.2's) print today's date, which would change the prompts from one day to the next.
+_TEMPLATE_DATE = date(2024, 7, 26)
+
+
+class ChatTokenizer:
+    def __init__(self, base: Snapshot, adapter: Snapshot | None = None) -> None:
+        try:
+            config = AutoConfig.from_pretrained(base.folder, trust_remote_code=False)
+            self.tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+                base.folder, config=config, trust_remote_code=False
+            )
+        except Exception as error:  # the tokenizers library raises the bare class
+            raise UnusableInput(
+                f"{base.name}: transformers cannot read its configuration or tokenizer ({first_line(error)}); "
+                "download it again or upgrade transformers. A model's own code is never run"
+            ) from error
+        if not base.files.keys() & {"tokenizer.json", "tokenizer.model", "vocab.json"}:
+            raise UnusableInput(f"{base.name} has no tokenizer.json; copy the tokenizer's files beside the weights")
+        template = _template_in(base.folder) or (adapter and _template_in(adapter.folder))
+        if not template:
+            raise UnusableInput(
+                f"{base.name} has no chat template, nor has its adapter; use an instruction-tuned model, "
+                "or save the template as chat_template.jinja in either folder"
+            )
+        self.template: str = template
+        self.template_sha256 = sha256_of_text(template)
+
+        text_config = config.get_text_config()
+        stated = read_config(base.folder / "generation_config.json").get("eos_token_id")
+        if stated is None:
+            stated = getattr(config, "eos_token_id", None) or getattr(text_config, "eos_token_id", None)
+        eos = {self.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None}
+        if not eos or not all(isinstance(token, int) for token in eos):
+            raise UnusableInput(f"{base.name} names no usable EOS token; set eos_token_id in generation_config.json")
+        self.eos_token_ids: tuple[int, ...] = tuple(sorted(eos))
+        pad = self.tokenizer.pad_token_id
+        self.pad_token_id: int = self.eos_token_ids[0] if pad is None else pad
+        self.context_tokens: int = getattr(text_config, "max_position_embeddings", self.tokenizer.model_max_length)
+
+        added = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        special = sorted(added | set(self.tokenizer.all_special_tokens), key=len, reverse=True)
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+
+    def render(self, conversations: Sequence[Conversation], *, generation_prefix: bool = True) -> list[str]:
+        """Each conversation as the template writes it, with thinking off."""
+        return [self._render(index, messages, generation_prefix) for index, messages in enumerate(conversations)]
+
+    def encode(self, conversations: Sequence[Conversation], *, generation_prefix: bool = True) -> list[list[int]]:
+        """Never truncated. The template writes any BOS token itself, so the tokenizer adds none."""
+        texts = self.render(conversations, generation_prefix=generation_prefix)
+        if not texts:
+            return []
+        encoded = self.tokenizer(texts, add_special_tokens=False, truncation=False, padding=False, verbose=False)
+        return list(encoded["input_ids"])
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """A response's text, without its final EOS token. Other special tokens stay: think tags can be special."""
+        ids = list(token_ids[:-1] if token_ids and token_ids[-1] in self.eos_token_ids else token_ids)
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def check_room(self, prompts: Sequence[Sequence[int]], max_new_tokens: int) -> None:
+        """Refuses a prompt that leaves no room for the token budget."""
+        for index, prompt in enumerate(prompts):
+            if len(prompt) + max_new_tokens > self.context_tokens:
+                raise UnusablePrompt(
+                    index,
+                    f"its {len(prompt):,} tokens and max_new_tokens = {max_new_tokens:,} exceed the model's context "
+                    f"of {self.context_tokens:,}; shorten it or lower max_new_tokens (prompts are never truncated)",
+                )
+
+    def _render(self, index: int, messages: Conversation, generation_prefix: bool) -> str:
+        for message in messages:
+            if found := self._special.search(message["content"]):
+                raise UnusablePrompt(
+                    index,
+                    f"the {message['role']} message holds {quote(found.group())}, which this model would read as "
+                    "a control token and not as text; remove or respell it",
+                )
+        try:
+            text = self.tokenizer.apply_chat_template(
+                [dict(message) for message in messages],
+                chat_template=self.template,
+                add_generation_prompt=generation_prefix,
+                enable_thinking=False,
+                strftime_now=_TEMPLATE_DATE.strftime,
+                tokenize=False,
+            )
+            str(text).encode()  # a lone surrogate would stop the tokenizer with no word of where
+        except (TemplateError, ValueError) as error:
+            raise UnusablePrompt(index, f"the chat template cannot render it: {first_line(error)}") from error
+        return str(text)
+
+
+def _template_in(folder: Path) -> str | None:
+    if (jinja := folder / "chat_template.jinja").is_file():
+        try:
+            return jinja.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UnusableInput(f"{jinja} is not UTF-8; save it as UTF-8") from error
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        template = read_config(folder / name).get("chat_template")
+        if isinstance(template, list):  # several named templates
+            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
+        if isinstance(template, str):
+            return template
+    return None
