@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 
 from bald_verify.errors import Malformed, OverLimit
 from bald_verify.fields import Fields
@@ -11,19 +12,34 @@ from bald_verify.limits import MAX_LINE_BYTES
 from bald_verify.strict_json import loads
 
 
-def decode(data: bytes, name: str) -> str:
+def decode(data: bytes, name: str, first_line: int = 1) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + first_line
         raise Malformed(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
 def jsonl_rows(data: bytes, name: str) -> Iterator[Fields]:
     """The objects of a JSONL file, each knowing its line."""
-    for number, line in enumerate(io.StringIO(decode(data, name), newline=None), 1):
+    return _rows(io.StringIO(decode(data, name), newline=None), name)
+
+
+def stream_jsonl_rows(path: os.PathLike[str]) -> Iterator[Fields]:
+    """As `jsonl_rows`, holding one line at a time."""
+    name = os.fspath(path)
+    # Latin-1 splits the lines and leaves their bytes alone. A line cut at the limit is passed on to be refused.
+    with open(path, encoding="latin-1") as stream:
+        lines = enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), ""), 1)
+        yield from _rows(
+            (raw if len(raw) > MAX_LINE_BYTES else decode(raw.encode("latin-1"), name, n) for n, raw in lines), name
+        )
+
+
+def _rows(lines: Iterable[str], name: str) -> Iterator[Fields]:
+    for number, line in enumerate(lines, 1):
         where = f"{name}, line {number}"
         if len(line) > MAX_LINE_BYTES:
             raise OverLimit(f"{where}: longer than the limit of {MAX_LINE_BYTES:,} bytes")
-        if not line.isspace():
+        if line and not line.isspace():
             yield Fields(loads(line, where), where)
