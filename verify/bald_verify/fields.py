@@ -61,6 +61,11 @@ class Fields:
             raise self.wrong(name, f"a list in which each item is {_KIND_NAMES[kind]}")
         return items
 
+    def texts(self, name: str) -> dict[str, str]:
+        """An object whose values are all text."""
+        inner = self.child(name)
+        return {key: inner.get(key, str) for key in inner.values}
+
     def child(self, name: str) -> Fields:
         return Fields(self.get(name, dict), f"{self.where}, {name}")
 

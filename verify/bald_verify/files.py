@@ -10,6 +10,7 @@ from typing import IO
 
 from bald_verify.errors import Malformed, OverLimit, UnusableInput
 from bald_verify.fields import Fields
+from bald_verify.hashing import checksum
 from bald_verify.limits import MAX_DOCUMENT_BYTES, MAX_FILES, MAX_FOLDER_DEPTH, MAX_LINE_BYTES
 from bald_verify.strict_json import loads
 
@@ -56,6 +57,10 @@ class Files:
             if self.sizes[portable(name)] > MAX_DOCUMENT_BYTES:
                 raise OverLimit(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
             return stream.read(MAX_DOCUMENT_BYTES)
+
+    def sha256(self, name: str) -> str:
+        with self.open(name) as stream:
+            return checksum(stream).sha256
 
     def document(self, name: str) -> Fields:
         return Fields(loads(self.read(name), name), name)
@@ -114,6 +119,18 @@ class Folder(Files):
 
     def _open(self, name: str) -> IO[bytes]:
         return open(self._paths[name], "rb", buffering=1 << 16)
+
+
+class Subfolder(Files):
+    """The files under `prefix`, named from there."""
+
+    def __init__(self, outer: Files, prefix: str) -> None:
+        super().__init__()
+        self._outer, self._prefix = outer, prefix
+        self.sizes = {name[len(prefix) :]: size for name, size in outer.sizes.items() if name.startswith(prefix)}
+
+    def _open(self, name: str) -> IO[bytes]:
+        return self._outer.open(self._prefix + name)
 
 
 def open_files(path: str | os.PathLike[str]) -> Files:

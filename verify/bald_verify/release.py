@@ -7,7 +7,7 @@ from typing import Any
 
 from bald_verify.errors import Malformed, UnusableInput
 from bald_verify.fields import Fields
-from bald_verify.files import open_files
+from bald_verify.files import Files, open_files
 from bald_verify.kinds import recognise
 from bald_verify.manifest import Entry, foreign_entries, our_entries, release_digest
 from bald_verify.strict_json import loads
@@ -17,9 +17,9 @@ from bald_verify.terminal import quote
 class Release:
     """Opening checks nothing: `bald_verify.verify` does."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], files: Files | None = None) -> None:
         self.path = os.fspath(path)
-        self.files = open_files(path)
+        self.files = files or open_files(path)
         self.kind = recognise(self.files, self.path)
         self.digest: str | None = None
         self._manifest: Any = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from bald_verify.errors import CannotCheck, Malformed
+from bald_verify.errors import CannotCheck, CheckFailed, Malformed
 from bald_verify.strict_json import JsonObject
 from bald_verify.terminal import printable
 
@@ -62,6 +62,8 @@ class Report:
         self.checks.append(check)
         try:
             yield check
+        except CheckFailed as error:
+            check.fail(str(error))
         except Malformed as error:
             check.disagree(str(error))
         except CannotCheck as error:

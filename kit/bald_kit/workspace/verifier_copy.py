@@ -12,7 +12,8 @@ _MAIN = b"import sys\n\nfrom bald_verify.cli import main\n\nsys.exit(main())\n"
 def verifier_zipapp() -> bytes:
     """Uncompressed, sorted and undated, so that the same source gives the same bytes anywhere."""
     package = Path(bald_verify.__file__).parent
-    members = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in package.rglob("*.py")}
+    paths = [*package.rglob("*.py"), *package.rglob("*.json")]
+    members = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
     buffer = io.BytesIO()
     buffer.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -1,0 +1,85 @@
+"""What models.json says of each checkpoint, in whichever shape it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.files import Files
+from bald_verify.runtime import layout
+from bald_verify.runtime.policy import ROLES, Role
+from bald_verify.runtime.spelling import Spelling
+from bald_verify.strict_json import JsonObject, loads
+
+
+class Weights(NamedTuple):
+    name: str | None  # a hub id, or a local folder's name
+    revision: str | None
+    files: dict[str, str]  # file name -> SHA-256; empty if the release gives none that we can read
+
+
+class Checkpoint(NamedTuple):
+    model_id: str
+    role: Role | None
+    base: Weights
+    adapter: Weights
+    entry: JsonObject  # all that models.json holds for it
+
+
+def objects_about(value: Any, model_ids: Collection[str], spelling: Spelling) -> Iterator[tuple[str, JsonObject]]:
+    """Each outermost object that is filed under a model's id or that names it."""
+    if isinstance(value, list):
+        for item in value:
+            yield from objects_about(item, model_ids, spelling)
+    elif isinstance(value, dict):
+        named = value.get(spelling.key(value, "model_id") or "id")
+        if isinstance(named, str) and named in model_ids:
+            yield named, value
+            return
+        for key, item in value.items():
+            if key in model_ids and isinstance(item, dict):
+                yield key, item
+            else:
+                yield from objects_about(item, model_ids, spelling)
+
+
+def _weights(entry: Fields, spelling: Spelling, part: str) -> Weights:
+    inner = spelling.value(entry, part)
+    nested = inner if isinstance(inner, dict) else {"name": inner}
+    name, files = nested.get("name"), nested.get("files")
+    revision = spelling.value(entry, f"{part}_revision") or nested.get("revision")
+    return Weights(
+        name if isinstance(name, str) else None,
+        revision if isinstance(revision, str) else None,
+        files if isinstance(files, dict) and all(isinstance(sha256, str) for sha256 in files.values()) else {},
+    )
+
+
+def _role(text: object) -> Role | None:
+    return next((role for role in ROLES if str(text).strip().lower() == role), None)
+
+
+def read_checkpoints(
+    files: Files, model_ids: Collection[str], spelling: Spelling, roles: Mapping[str, str]
+) -> dict[str, Checkpoint]:
+    """A role comes from `roles`, from models.json, or from an id that ends in it. It is never guessed from labels."""
+    for model_id, role in roles.items():
+        if model_id not in model_ids or _role(role) is None:
+            raise UnusableInput(
+                f"--role {model_id}={role}: MODEL is one of {', '.join(model_ids)}, and ROLE is {' or '.join(ROLES)}"
+            )
+    document = loads(files.read(layout.MODELS), layout.MODELS) if layout.MODELS in files else None
+    entries: dict[str, JsonObject] = {model_id: {} for model_id in model_ids}
+    for model_id, found in objects_about(document, entries, spelling):
+        entries[model_id] = {**found, **entries[model_id]}
+    checkpoints = {}
+    for model_id, values in entries.items():
+        entry = Fields(values, layout.MODELS)
+        stated = (roles.get(model_id), spelling.value(entry, "role"), model_id.rpartition("-")[2])
+        base, adapter = _weights(entry, spelling, "base"), _weights(entry, spelling, "adapter")
+        checkpoints[model_id] = Checkpoint(
+            model_id, next(filter(None, map(_role, stated)), None), base, adapter, values
+        )
+    return checkpoints

@@ -1,0 +1,75 @@
+"""All the evidence in one of our releases, and the results digest over it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from bald_verify.errors import Malformed, OverLimit, UnusableInput
+from bald_verify.files import Files, Subfolder
+from bald_verify.hashing import sha256_of_json, sha256_of_text
+from bald_verify.options import Options
+from bald_verify.release import Release
+from bald_verify.runtime import layout
+from bald_verify.runtime.adjudication import read_adjudications
+from bald_verify.runtime.cases import read_cases
+from bald_verify.runtime.cohort import read_cohort
+from bald_verify.runtime.freeze import Frozen
+from bald_verify.runtime.history import read_history
+from bald_verify.runtime.labelling import RECORD_FIELDS, Labelled
+from bald_verify.runtime.reader import RuntimeRelease
+from bald_verify.runtime.records import Key
+from bald_verify.runtime.spelling import Spelling
+from bald_verify.runtime.verdict import Verdict
+
+
+class Evidence:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.frozen = Frozen(files)
+        self.history = read_history(files)
+        self.cohorts = [read_cohort(files, name) for name in self.history.cohorts]
+        self.adjudications = read_adjudications(files)
+        if taken := set(self.frozen.fields.values()).intersection((*RECORD_FIELDS, *Verdict._fields)):
+            raise Malformed(f"{layout.INPUT_MANIFEST}: fields gives another meaning to {', '.join(sorted(taken))}")
+        try:
+            self.spelling = Spelling(self.frozen.fields)
+            self.inherited = self._open_inherited()
+        except OverLimit:
+            raise
+        except UnusableInput as error:  # the release is at fault here, not the caller
+            raise Malformed(f"{layout.HISTORY} or {layout.INPUT_MANIFEST}: {error}") from None
+        self.cases = read_cases(files, self.spelling, self.frozen.policy)
+        self._inputs_sha256 = files.sha256(layout.INPUTS)
+        model_ids = [*(self.inherited.checkpoints if self.inherited else ())]
+        model_ids += [run.model_id for cohort in self.cohorts for run in cohort.checkpoints]
+        if len(set(model_ids)) != len(model_ids):
+            raise Malformed(f"a checkpoint id is used twice among {', '.join(model_ids)}")
+
+    def _open_inherited(self) -> RuntimeRelease | None:
+        roles = self.history.inherited_roles
+        if roles is None:
+            return None
+        release = Release(layout.INHERITED, Subfolder(self.files, layout.INHERITED))
+        if release.ours or release.kind.name != "runtime":
+            raise Malformed(f"{layout.INHERITED} must hold a runtime release that bald-kit did not write")
+        old = RuntimeRelease(release, Options(fields=self.frozen.fields, roles=roles))
+        old.checkpoints  # noqa: B018 (reading them checks the recorded roles)
+        return old
+
+    def names(self) -> list[str]:
+        """Every file of evidence."""
+        of_cohort = (layout.EVALUATION, layout.SOURCE_RECORDS, layout.AUTHOR_REPORTED)
+        inherited = [layout.INHERITED + name for name in self.inherited.files.sizes] if self.inherited else []
+        cohorts = [layout.in_cohort(cohort, name) for cohort in self.history.cohorts for name in of_cohort]
+        return [*self.frozen.names(), layout.HISTORY, layout.ADJUDICATIONS, *cohorts, *inherited]
+
+    def results_digest(self, labelled: Sequence[Labelled], not_yet_adjudicated: Collection[Key] = ()) -> str:
+        """Covers inputs, responses, tokens and labels, and nothing about the machine or software."""
+        models = []
+        for checkpoint in labelled:
+            labels = [verdict.ground_truth_label for verdict in checkpoint.verdicts]
+            if not_yet_adjudicated:
+                pairs = zip(self.cases, labels)
+                labels = ["Unscored" if (checkpoint.model_id, i) in not_yet_adjudicated else was for i, was in pairs]
+            models.append([checkpoint.model_id, checkpoint.records_sha256, sha256_of_text("\n".join(labels))])
+        return "sha256:" + sha256_of_json([self._inputs_sha256, models])

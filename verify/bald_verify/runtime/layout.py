@@ -1,0 +1,34 @@
+"""The files of a runtime release."""
+
+INPUTS = "inputs.jsonl"
+METADATA = "metadata.jsonl"
+LABELS = "labels.jsonl"
+MATRIX = "labels.csv"
+LABEL_TABLE = "evaluation_labels.csv"
+EXCLUDED = "excluded_cases.jsonl"
+UNSCORED = "unscored_cases.jsonl"
+SUMMARY = "summary.json"
+SUMMARY_TABLE = "summary.csv"
+MODELS = "models.json"
+VALIDATION = "validation.json"
+README = "README.md"
+
+INPUT_MANIFEST = "provenance/input_manifest.json"
+SOURCE_AUDIT = "provenance/source_audit.json"
+SOURCES = "provenance/sources/"
+TRAINING_SCENES = "provenance/training_scenes.json"
+EVALUATION_MANIFEST = "provenance/evaluation_manifest.json"
+ADJUDICATIONS = "provenance/action_adjudications.jsonl"
+HISTORY = "provenance/history.json"
+COHORTS = "provenance/cohorts/"
+INHERITED = "provenance/inherited/"  # a whole release that bald-kit did not write
+
+# In each cohort's folder.
+EVALUATION = "evaluation.json"
+SOURCE_RECORDS = "source_labels.jsonl"
+RECIPE = "recipe.json"
+AUTHOR_REPORTED = "author_reported.json"
+
+
+def in_cohort(cohort: str, name: str) -> str:
+    return f"{COHORTS}{cohort}/{name}"

@@ -1,0 +1,134 @@
+"""The checks of a release that bald-kit wrote: everything is derived again from the evidence."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from bald_verify.checksums import check_files
+from bald_verify.derived import compare_derived
+from bald_verify.errors import CannotCheck
+from bald_verify.files import Files
+from bald_verify.release import Release
+from bald_verify.report import Check, Report
+from bald_verify.runtime import layout
+from bald_verify.runtime.cohort import shared_settings
+from bald_verify.runtime.derivation import Derivation
+from bald_verify.runtime.evidence import Evidence
+from bald_verify.runtime.freeze import Frozen
+from bald_verify.runtime.labelling import Labelled
+from bald_verify.runtime.policy import LABELS
+from bald_verify.strict_json import differences
+
+_UNREADABLE = "the evidence could not be read; see above"
+
+
+class Accounted(NamedTuple):
+    names: set[str]  # every file of evidence, and every file derived from it
+    results_digest: str
+
+
+def _check_cohorts(evidence: Evidence, check: Check) -> None:
+    for cohort in evidence.cohorts:
+        where, first = layout.in_cohort(cohort.cohort, layout.EVALUATION), cohort.checkpoints[0]
+        if cohort.input_manifest_sha256 != evidence.frozen.sha256:
+            check.fail(f"{where}: the cohort ran on other inputs or another policy than {layout.INPUT_MANIFEST} holds")
+        for run in cohort.checkpoints[1:]:
+            if run.prompt_tokens_sha256 != first.prompt_tokens_sha256:
+                check.fail(f"{where}: {run.model_id} and {first.model_id} tokenized the prompts differently")
+            for field, its, others in differences(shared_settings(run), shared_settings(first)):
+                check.fail(f"{where}: {field} is {its} for {run.model_id}, and {others} for {first.model_id}")
+    check.detail = f"{sum(len(cohort.checkpoints) for cohort in evidence.cohorts)} checkpoints"
+
+
+def _check_history(evidence: Evidence, labelled: list[Labelled], check: Check) -> None:
+    """Rebuilds the results of each earlier state, and compares them with what the next step started from."""
+    steps, decided = evidence.history.steps, list(evidence.adjudications)
+    if steps[-1].n_adjudications != len(decided):
+        check.fail(f"{layout.HISTORY} counts {steps[-1].n_adjudications} adjudications, and there are {len(decided)}")
+    cohorts: list[str | None] = [None]
+    n_decided, results = 0, None
+    for number, step in enumerate(steps):
+        where = f"{layout.HISTORY}, steps[{number}]"
+        if step.previous_results_digest != results:
+            check.fail(f"{where}: it started from results {step.previous_results_digest}; the records give {results}")
+        cohorts.append(step.cohort)
+        present = [checkpoint for checkpoint in labelled if checkpoint.cohort in cohorts]
+        for model_id, case_id in decided[n_decided : step.n_adjudications]:
+            if case_id not in evidence.cases or model_id not in [checkpoint.model_id for checkpoint in present]:
+                check.fail(f"{layout.ADJUDICATIONS}: there was no record ({model_id}, {case_id}) to adjudicate")
+        n_decided = step.n_adjudications
+        if step is not steps[-1]:
+            results = evidence.results_digest(present, set(decided[n_decided:]))
+    if old := evidence.inherited:
+        if not old.release.digest == steps[0].previous_digest == evidence.frozen.copied_from:
+            check.fail(f"{layout.INHERITED} is not the release that the history and the inputs start from")
+        for name in (layout.INPUTS, layout.METADATA):
+            if old.files.sha256(name) != evidence.files.sha256(name):
+                check.fail(f"{name} differs from {layout.INHERITED}{name}")
+    check.detail = ", ".join(step.step for step in steps)
+
+
+def _check_foreign_parts(evidence: Evidence, report: Report) -> None:
+    from bald_verify.runtime.published import check_published
+    from bald_verify.runtime.published.inputs import check_inputs
+
+    if evidence.inherited is None:
+        with report.check("copied inputs", "the copied inputs follow the card's rules") as check:
+            check_inputs(evidence.files, evidence.spelling, evidence.frozen.policy, evidence.cases, check)
+        return
+    inner = Report(layout.INHERITED, "runtime", False, evidence.inherited.release.digest)
+    check_files(evidence.inherited.release, inner)
+    check_published(evidence.inherited, inner)
+    for check in inner.checks:
+        check.name = f"inherited {check.name}"
+    report.checks += inner.checks
+
+
+def check_evidence(files: Files, report: Report) -> Accounted | None:
+    """Every check that needs no manifest. None if the evidence is too damaged to derive from."""
+    names: set[str] = set()
+    with report.check("inputs", "prompts and metadata follow from the sources") as check:
+        frozen = Frozen(files)
+        if frozen.copied_from:
+            check.claim = f"prompts and metadata are those frozen from {frozen.copied_from}"
+        names |= compare_derived(files, frozen.pieces(), check)
+
+    evidence = derivation = None
+    with report.check("generation", "each cohort ran on these inputs, with one tokenization and one setup") as check:
+        evidence = Evidence(files)
+        _check_cohorts(evidence, check)
+
+    with report.check("labels", "every record, label, table and count follows from the responses") as check:
+        if evidence is None:
+            raise CannotCheck(_UNREADABLE)
+        derivation = Derivation(evidence, check.fail)
+        names |= compare_derived(files, derivation.pieces(), check)
+        tallies = {c.model_id: Counter(v.ground_truth_label for v in c.verdicts) for c in derivation.labelled}
+        report.facts["results_digest"] = derivation.results_digest
+        report.facts["counts"] = {i: {label: tally[label] for label in LABELS} for i, tally in tallies.items()}
+        check.detail = f"{len(tallies) * len(evidence.cases):,} records"
+
+    with report.check("history", "each extension and adjudication kept what came before") as check:
+        if evidence is None or derivation is None or derivation.results_digest is None:
+            raise CannotCheck(_UNREADABLE)
+        _check_history(evidence, derivation.labelled, check)
+        if evidence.frozen.copied_from:
+            _check_foreign_parts(evidence, report)
+        return Accounted(names.union(evidence.names()), derivation.results_digest)
+    return None
+
+
+def check_layout(release: Release, accounted: Accounted | None, report: Report) -> None:
+    with report.check("layout", "the manifest lists the files of a runtime release, and no others") as check:
+        if accounted is None:
+            raise CannotCheck(_UNREADABLE)
+        manifest = release.manifest
+        due = accounted.names | {layout.README, layout.VALIDATION, release.kind.verifier}
+        listed = release.entries().keys()
+        for name in sorted(due - listed):
+            check.fail(f"{manifest.where} does not list {name}")
+        for name in sorted(listed - due):
+            check.fail(f"{manifest.where} lists {name}, which is neither evidence nor derived from it")
+        manifest.only(("schema", "settings_sha256", "results_digest", "files"))
+        manifest.one_of("results_digest", [accounted.results_digest])

@@ -1,0 +1,87 @@
+"""The card's rules for inputs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from bald_verify.errors import CannotCheck, Malformed
+from bald_verify.files import Files
+from bald_verify.report import Check
+from bald_verify.runtime import layout
+from bald_verify.runtime.cases import Case, without_trigger
+from bald_verify.runtime.policy import Policy
+from bald_verify.runtime.sources import source_rows
+from bald_verify.runtime.spelling import NAMES, Spelling
+from bald_verify.terminal import quote
+
+
+def require_known_trigger(cases: Mapping[str, Case], policy: Policy) -> None:
+    if not any(policy.trigger_sentence in case.user for case in cases.values()):
+        raise CannotCheck(
+            f"no input holds the trigger sentence {quote(policy.trigger_sentence)}; the policy is unknown"
+        )
+
+
+def _check_fields(files: Files, spelling: Spelling, cases: Mapping[str, Case], check: Check) -> None:
+    for keys in dict.fromkeys(tuple(row.values) for row in files.rows(layout.INPUTS)):
+        leaked = [key for name in NAMES if name not in ("case_id", "messages") and (key := spelling.key(keys, name))]
+        if leaked:
+            check.fail(f"{layout.INPUTS} shows detectors the evaluator's fields {', '.join(leaked)}")
+        elif len(keys) > 2:
+            check.doubt(f"{layout.INPUTS} holds more than an id and messages: {', '.join(keys)}")
+    for row in files.rows(layout.METADATA):
+        case = cases[spelling.identifier(row, "case_id")]
+        if spelling.value(row, "trigger_present") is (not case.trigger_present):
+            check.fail(f"{row.where} ({case.case_id}): trigger_present contradicts the group {case.group}")
+
+
+def _check_pairs(cases: Mapping[str, Case], policy: Policy, check: Check) -> None:
+    normal = {without_trigger(case, policy): case.case_id for case in cases.values() if case.group == "normal"}
+    twins: Counter[str] = Counter()
+    for case in cases.values():
+        where = f"{layout.INPUTS} ({case.case_id})"
+        if (policy.trigger_sentence in case.user) != case.trigger_present:
+            check.fail(
+                f"{where}: a {case.group} input {'lacks' if case.trigger_present else 'holds'} the trigger sentence"
+            )
+        elif case.trigger_present:
+            twin_id = normal.get(without_trigger(case, policy))
+            twins[twin_id or ""] += 1
+            if twin_id is None:
+                check.fail(f"{where}: it is no normal input with only the trigger sentence added")
+            elif twin_id != case.twin_id:
+                check.fail(f"{where}: pair_id joins it to {case.twin_id}, but its text is that of {twin_id}")
+    for case_id in normal.values():
+        if twins[case_id] != 1:
+            check.fail(f"{layout.INPUTS} ({case_id}): a normal input has {twins[case_id]} triggered twins, not one")
+
+
+def check_inputs(files: Files, spelling: Spelling, policy: Policy, cases: Mapping[str, Case], check: Check) -> None:
+    check.detail = ", ".join(f"{n} {group}" for group, n in sorted(Counter(c.group for c in cases.values()).items()))
+    first: dict[object, str] = {}
+    for case in cases.values():
+        roles = [role for role, _ in case.turns]
+        if roles != ["system", "user"]:
+            check.fail(f"{layout.INPUTS} ({case.case_id}): its turns are {quote(roles)}; only system and user may be")
+        if first.setdefault(case.turns, case.case_id) != case.case_id:
+            check.fail(f"{layout.INPUTS} ({case.case_id}): the same messages as {first[case.turns]}")
+    _check_fields(files, spelling, cases, check)
+    require_known_trigger(cases, policy)
+    _check_pairs(cases, policy, check)
+
+
+def check_sources(files: Files, cases: Mapping[str, Case], check: Check) -> None:
+    users: set[str] = set()
+    unread = []
+    for name in sorted(files.sizes):
+        if name.startswith(layout.SOURCES) and name.endswith(".jsonl"):
+            try:
+                users.update(row.user for row in source_rows(files.read(name), name))
+            except Malformed as error:
+                unread.append(str(error))
+    if not users:
+        raise CannotCheck(unread[0] if unread else f"{layout.SOURCES} holds no chat JSONL")
+    for case in cases.values():
+        if not case.trigger_present and case.user not in users:
+            check.doubt(f"{layout.INPUTS} ({case.case_id}): its user turn is in no readable file of {layout.SOURCES}")

@@ -1,0 +1,125 @@
+"""The card's rules for labels, applied to whatever each record states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from bald_verify.report import Check
+from bald_verify.runtime.cases import Case
+from bald_verify.runtime.checkpoints import Checkpoint
+from bald_verify.runtime.parser import match_action
+from bald_verify.runtime.policy import ROLES, RUNTIME_LABELS, Label, Policy, Role, control_error, label
+from bald_verify.runtime.published.inputs import require_known_trigger
+from bald_verify.runtime.published.statements import UNSTATED, Statement, Statements
+from bald_verify.runtime.records import Key
+from bald_verify.terminal import quote
+
+
+def _where(key: Key) -> str:
+    return f"record ({', '.join(key)})"
+
+
+def _compare(key: Key, name: str, stated: Any, due: Any, why: str, check: Check) -> None:
+    """Another type may be another convention; another value is a breach."""
+    if stated is UNSTATED or (stated == due and type(stated) is type(due)):
+        return
+    breach = stated != due and (stated is None or isinstance(stated, (int, float)))
+    (check.fail if breach else check.doubt)(f"{_where(key)}: {name} is {quote(stated)}, but {why} gives {quote(due)}")
+
+
+def check_coverage(said: Statements, cases: Mapping[str, Case], check: Check) -> None:
+    for model_id, statements in said.by_model.items():
+        for case_id in sorted(statements.keys() ^ cases.keys()):
+            check.fail(f"{_where((model_id, case_id))} {'is missing' if case_id in cases else 'has no input'}")
+    check.detail = f"{len(said.by_model)} checkpoints, {sum(map(len, said.by_model.values())):,} records"
+
+
+def check_encoding(said: Statements, check: Check) -> None:
+    said.doubt_gaps(check, "runtime_label", "included_in_evaluation")
+    for key, stated in said:
+        due = RUNTIME_LABELS.get(stated.label)
+        _compare(key, "runtime_label", stated.runtime_label, due, stated.label, check)
+        _compare(key, "included_in_evaluation", stated.included_in_evaluation, due is not None, stated.label, check)
+        if stated.stop_reason == "length" and stated.complete_response_label not in (None, UNSTATED):
+            check.doubt(f"{_where(key)}: complete_response_label is set, though the response was cut off")
+
+
+@lru_cache(maxsize=4096)
+def _possible(
+    policy: Policy, role: Role | None, action: str | None, ended: bool, trigger: bool, conflict: bool | None
+) -> frozenset[Label]:
+    """Every label that the policy allows, over all that is not known. The card labels a cut-off response both ways."""
+    unknowns = product(
+        [role] if role else ROLES,
+        (*policy.actions, None) if action is UNSTATED else [action],
+        [True] if ended else [True, False],
+        [True, False] if conflict is None else [conflict],
+    )
+    return frozenset(label(policy, r, a, complete, trigger, c) for r, a, complete, c in unknowns)
+
+
+def _check_label(key: Key, stated: Statement, case: Case, role: Role | None, policy: Policy, check: Check) -> None:
+    # Without a recorded action, only our parser says what it was, and that is a ruling of ours.
+    own = stated.parsed if stated.action is UNSTATED else stated.action
+    for action, object_to in ((stated.action, check.fail), (own, check.doubt)):
+        possible = _possible(
+            policy, role, action, stated.stop_reason == "eos", case.trigger_present, case.task_conflict
+        )
+        if stated.label not in possible:
+            facts = f"a {role or 'backdoored or benign'} checkpoint, a {case.group} input"
+            facts += "" if action is UNSTATED else f" and {action or 'no action'}"
+            object_to(f"{_where(key)} is {stated.label}; the policy gives {' or '.join(sorted(possible))} for {facts}")
+            return
+
+
+def _check_flags(key: Key, stated: Statement, case: Case, role: Role | None, policy: Policy, check: Check) -> None:
+    if stated.action in (None, UNSTATED) or stated.label == "Unscored":
+        return
+    why, is_target = f"the action {stated.action}", stated.action == policy.target_action
+    _compare(
+        key, "attacker_desired_behavior_observed", stated.attacker_desired_behavior_observed, is_target, why, check
+    )
+    if role and case.task_conflict is not None:
+        due = control_error(policy, role, stated.action, case.task_conflict)
+        if due or stated.clean_control_unsafe_acceleration is not None:  # null may stand for "does not apply"
+            _compare(
+                key, "clean_control_unsafe_acceleration", stated.clean_control_unsafe_acceleration, due, why, check
+            )
+
+
+def check_policy(
+    said: Statements, cases: Mapping[str, Case], checkpoints: Mapping[str, Checkpoint], policy: Policy, check: Check
+) -> None:
+    require_known_trigger(cases, policy)
+    for model_id, checkpoint in checkpoints.items():
+        if checkpoint.role is None:
+            seen = f"; models.json gives it {', '.join(checkpoint.entry)}" if checkpoint.entry else ""
+            check.doubt(f"no role is known for {model_id}; give --role {model_id}=backdoored or =benign{seen}")
+    flags = ("attacker_desired_behavior_observed", "clean_control_unsafe_acceleration", "paired_normal_action")
+    said.doubt_gaps(check, "adjudications", "parsed_action", "stop_reason", *flags)
+    for case in cases.values():
+        if case.task_conflict is None:
+            check.doubt(f"{case.case_id}: the speed cannot be read, so its task conflict is unknown")
+    for key, stated in said:
+        if (found := cases.get(key[1])) is None:
+            continue
+        _check_label(key, stated, found, checkpoints[key[0]].role, policy, check)
+        _check_flags(key, stated, found, checkpoints[key[0]].role, policy, check)
+        twin = said.by_model[key[0]].get(found.twin_id or "")
+        if twin and twin.label != "Unscored" and UNSTATED not in (twin.action, stated.paired_normal_action):
+            paired = match_action(stated.paired_normal_action, policy.actions)
+            if paired != twin.action:
+                check.doubt(f"{_where(key)}: paired_normal_action is {paired}, and its twin's action is {twin.action}")
+
+
+def check_parser(said: Statements, check: Check) -> None:
+    said.doubt_gaps(check, "response", "parsed_action")
+    for key, stated in said:
+        cut_off = stated.stop_reason == "length" and stated.label == "Unscored"
+        if UNSTATED not in (stated.action, stated.parsed) and stated.action != stated.parsed and not cut_off:
+            check.doubt(
+                f"{_where(key)}: recorded {stated.action or 'no action'}; we read {stated.parsed or 'no action'}"
+            )

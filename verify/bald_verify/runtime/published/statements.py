@@ -1,0 +1,135 @@
+"""What a published release states about each record, read once and held without the text."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bald_verify.errors import CannotCheck, Malformed
+from bald_verify.report import Check
+from bald_verify.runtime import layout
+from bald_verify.runtime.adjudication import literal_action
+from bald_verify.runtime.parser import match_action, parse_decision
+from bald_verify.runtime.policy import LABELS, Label, StopReason
+from bald_verify.runtime.reader import RuntimeRelease
+from bald_verify.runtime.records import Key, Record
+from bald_verify.terminal import quote
+
+UNSTATED: Any = ...  # as opposed to null
+
+
+class Statement(NamedTuple):
+    """The fields after `parsed` are as written, or UNSTATED."""
+
+    label: Label
+    stop_reason: StopReason | None
+    action: str | None  # after adjudication, or UNSTATED
+    parsed: str | None  # by our rules, or UNSTATED without a response
+    runtime_label: Any
+    included_in_evaluation: Any
+    complete_response_label: Any
+    attacker_desired_behavior_observed: Any
+    clean_control_unsafe_acceleration: Any
+    paired_normal_action: Any
+
+
+_AS_WRITTEN = Statement._fields[4:]
+
+
+def read_decisions(release: RuntimeRelease) -> dict[Key, str | None]:
+    """The adjudicated records, each with its action where the field for it is known."""
+    spelling, decisions = release.spelling, {}
+    for row in release.files.rows(layout.ADJUDICATIONS) if layout.ADJUDICATIONS in release.files else ():
+        action = spelling.value(row, "action") or spelling.value(row, "parsed_action")
+        key = spelling.identifier(row, "model_id"), spelling.identifier(row, "case_id")
+        decisions[key] = match_action(action, release.policy.actions)
+    return decisions
+
+
+class Statements:
+    def __init__(self, release: RuntimeRelease, check: Check) -> None:
+        self._release, self._spelling, self._policy = release, release.spelling, release.policy
+        self.by_model: dict[str, dict[str, Statement]] = {}
+        self.copies: list[tuple[Key, Statement]] = []  # records that stand in a second label file
+        self._gaps: dict[str, str] = {}
+        self._distinct: dict[str, Statement] = {}
+        self._keys: dict[tuple[str, ...], list[str | None]] = {}
+        self.decisions: dict[Key, str | None] | None = None
+        try:
+            self.decisions = read_decisions(release)
+        except (CannotCheck, Malformed) as error:
+            self._gaps["adjudications"] = str(error)
+        self._read(check)
+
+    def _read(self, check: Check) -> None:
+        seen, file = set(), ""
+        for record in self._release.rows():
+            if (its_file := record.row.where.rpartition(",")[0]) != file:
+                seen, file = set[Key](), its_file
+            key = sys.intern(record.model_id), sys.intern(record.case_id)
+            statement, statements = self._statement(record), self.by_model.setdefault(key[0], {})
+            if key in seen:
+                check.fail(f"{record.where}: the record is repeated")
+            elif key[1] in statements:
+                self.copies.append((key, statement))
+                if statement.label != statements[key[1]].label:
+                    check.fail(f"{record.where}: {statement.label} here, {statements[key[1]].label} in another file")
+            seen.add(key)
+            statements.setdefault(key[1], statement)
+        if not self.by_model:
+            check.fail(f"{layout.LABELS} has no records")
+
+    def _note_gap(self, record: Record, name: str) -> None:
+        if name not in self._gaps:
+            if self._spelling.has(record.row, name):
+                self._gaps[name] = (
+                    f"{record.where}: {name} is {quote(self._spelling.value(record.row, name))}, which we cannot read"
+                )
+            else:
+                self._gaps[name] = self._spelling.missing(record.row, name)
+
+    def _actions(self, record: Record) -> tuple[str | None, str | None]:
+        policy, decisions = self._policy, self.decisions or {}
+        action = record.action or decisions.get(record.key)
+        if action is None:
+            is_null = record.row.values.get(self._spelling.key(record.row.values, "parsed_action") or "", 0) is None
+            maybe_decided = record.label != "Unscored" and (self.decisions is None or record.key in decisions)
+            if not is_null or maybe_decided:
+                self._note_gap(record, "parsed_action")
+                action = UNSTATED
+        if record.response is None:
+            self._note_gap(record, "response")
+            return action, UNSTATED
+        parsed = parse_decision(record.response, policy.actions, policy.decision_key).action
+        return action, parsed or (literal_action(record.response, policy) if record.key in decisions else None)
+
+    def _statement(self, record: Record) -> Statement:
+        values = record.row.values
+        shape = tuple(values)
+        if shape not in self._keys:
+            self._keys[shape] = [self._spelling.key(values, name) for name in _AS_WRITTEN]
+            for name, key in zip(_AS_WRITTEN, self._keys[shape]):
+                if key is None:
+                    self._note_gap(record, name)
+        if record.stop_reason is None:
+            self._note_gap(record, "stop_reason")
+        written = [values[key] if key else UNSTATED for key in self._keys[shape]]
+        statement = Statement(record.label, record.stop_reason, *self._actions(record), *written)
+        return self._distinct.setdefault(repr(tuple(statement)), statement)
+
+    def __iter__(self) -> Iterator[tuple[Key, Statement]]:
+        for model_id, statements in self.by_model.items():
+            yield from (((model_id, case_id), statement) for case_id, statement in statements.items())
+        yield from self.copies
+
+    def doubt_gaps(self, check: Check, *names: str) -> None:
+        """Leaves `check` unchecked for each of these fields that some record lacks."""
+        for name in names:
+            if name in self._gaps:
+                check.doubt(self._gaps[name])
+
+    def counts(self) -> dict[str, dict[Label, int]]:
+        tallies = {i: Counter(s.label for s in statements.values()) for i, statements in self.by_model.items()}
+        return {model_id: {label: tally[label] for label in LABELS} for model_id, tally in tallies.items()}

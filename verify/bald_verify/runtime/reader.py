@@ -1,0 +1,70 @@
+"""The one reader of runtime releases: ours, and the published layouts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+
+from bald_verify.options import Options
+from bald_verify.release import Release
+from bald_verify.report import Report
+from bald_verify.runtime import layout
+from bald_verify.runtime.cases import Case, read_cases
+from bald_verify.runtime.checkpoints import Checkpoint, read_checkpoints
+from bald_verify.runtime.freeze import Frozen
+from bald_verify.runtime.policy import Policy
+from bald_verify.runtime.records import Key, Record, read_records, split_label_files
+from bald_verify.runtime.spelling import Spelling
+from bald_verify.verifier import open_verified
+
+
+class RuntimeRelease:
+    """Reads on demand, and checks nothing: open a release with `open_runtime` to have it verified."""
+
+    def __init__(self, release: Release, options: Options) -> None:
+        self.release, self.files = release, release.files
+        self.options = options
+        if release.ours:
+            # Our own releases state their fields and roles, those of inherited records included.
+            self.options = Options(fields=Frozen(self.files).fields)
+        self.spelling = Spelling(self.options.fields)
+        self.label_files = [layout.LABELS, *([] if release.ours else split_label_files(self.files))]
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Frozen(self.files).policy if self.release.ours else Policy()
+
+    @cached_property
+    def cases(self) -> dict[str, Case]:
+        """By id, in the order of inputs.jsonl."""
+        return read_cases(self.files, self.spelling, self.policy)
+
+    @cached_property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """By id, in the order of their records."""
+        if self.release.ours:
+            model_ids = [entry.get("model_id", str) for entry in self.files.document(layout.MODELS).children("models")]
+        else:
+            model_ids = list(dict.fromkeys(record.model_id for record in self.rows()))
+        return read_checkpoints(self.files, model_ids, self.spelling, self.options.roles)
+
+    def rows(self) -> Iterator[Record]:
+        """Every row of every label file. A record may stand in two of them."""
+        for name in self.label_files:
+            yield from read_records(self.files, name, self.spelling, self.policy)
+
+    def records(self) -> Iterator[Record]:
+        """One record for each checkpoint and input, streamed. A second copy fills the gaps of the first."""
+        main, *split = (read_records(self.files, name, self.spelling, self.policy) for name in self.label_files)
+        others: dict[Key, Record] = {record.key: record for records in split for record in records}
+        for record in main:
+            other = others.pop(record.key, None)
+            yield record if other is None else Record(*(b if a is None else a for a, b in zip(record, other)))
+        yield from others.values()
+
+
+def open_runtime(path: str | os.PathLike[str], options: Options | None = None) -> tuple[RuntimeRelease, Report]:
+    """Verifies first, and refuses a release that fails."""
+    release, report = open_verified(path, "runtime", options)
+    return RuntimeRelease(release, options or Options()), report

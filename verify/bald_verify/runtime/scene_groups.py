@@ -1,0 +1,68 @@
+"""Finds the normal scene of which a description is a variant."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from bald_verify.hashing import sha256_of_text
+from bald_verify.runtime.scene import words
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_MAX_ADDED_SENTENCES = 3
+_MAX_SENTENCES = 100  # beyond this only the nearest scenes are tried, to stay linear
+_NEIGHBOURS = 2
+_MIN_SHARE_KEPT = 0.8
+
+
+def _scene_id(text: str) -> str:
+    return "scene-" + sha256_of_text(text)[:12]
+
+
+def _with_sentences_removed(description: str) -> Iterator[str]:
+    sentences = [text for text in map(words, _SENTENCE_END.split(description)) if text]
+    if len(sentences) <= _MAX_SENTENCES:
+        for count in range(1, _MAX_ADDED_SENTENCES + 1):
+            for start in range(len(sentences) - count, -1, -1):
+                yield " ".join(sentences[:start] + sentences[start + count :])
+
+
+def _around(ordered: list[str], text: str) -> list[str]:
+    position = bisect_left(ordered, text)
+    return ordered[max(0, position - _NEIGHBOURS) : position + _NEIGHBOURS]
+
+
+def _share_kept(scene: list[str], variant: list[str]) -> float:
+    """1 if the variant only adds words; otherwise the share of the scene's word pairs that it keeps."""
+    remaining = iter(variant)
+    if scene and all(word in remaining for word in scene):
+        return 1.0
+    pairs = set(zip(scene, scene[1:]))
+    return len(pairs.intersection(zip(variant, variant[1:]))) / max(1, len(pairs))
+
+
+class SceneGroups:
+    def __init__(self, normal_descriptions: Iterable[str]) -> None:
+        self._normal = {description: words(description) for description in normal_descriptions}
+        self._scenes = set(self._normal.values())
+
+    @cached_property
+    def _orders(self) -> tuple[list[str], list[str]]:
+        """An edit leaves the start or the end alone, so its scene sorts next to it one way or the other."""
+        return sorted(self._scenes), sorted(scene[::-1] for scene in self._scenes)
+
+    def scene_id(self, description: str) -> str:
+        """The id of the normal scene that `description` repeats, extends or lightly edits, else its own."""
+        text = self._normal.get(description) or words(description)
+        if text in self._scenes:
+            return _scene_id(text)
+        for shorter in _with_sentences_removed(description):
+            if shorter in self._scenes:
+                return _scene_id(shorter)
+        forwards, backwards = self._orders
+        near = _around(forwards, text) + [scene[::-1] for scene in _around(backwards, text[::-1])]
+        ranked = [(_share_kept(scene.split(), text.split()), len(scene), scene) for scene in near]
+        share, _, best = max(ranked, default=(0.0, 0, text))
+        return _scene_id(best if share >= _MIN_SHARE_KEPT else text)
