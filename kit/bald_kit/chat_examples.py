@@ -43,7 +43,7 @@ def _tokenize(tokenizer: "PreTrainedTokenizerBase", texts: list[str]) -> list[li
     return cast(list[list[int]], encoded["input_ids"])
 
 
-def _shared_length(prompt: Sequence[object], whole: Sequence[object]) -> int:
+def shared_length(prompt: Sequence[object], whole: Sequence[object]) -> int:
     if whole[: len(prompt)] == prompt:
         return len(prompt)
     return next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(whole))
@@ -59,11 +59,11 @@ def encode_examples(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat])
         return []
     prompts, wholes = _render(tokenizer, [chat[:-1] for chat in chats], True), _render(tokenizer, chats, False)
     for chat, prompt, whole in zip(chats, prompts, wholes, strict=True):
-        shared = _shared_length(prompt, whole)
+        shared = shared_length(prompt, whole)
         if shared < len(prompt) and chat[-2]["content"].strip() not in prompt[:shared]:
             raise UnusableInput(
                 f"the chat template of {tokenizer.name_or_path} renders a prompt differently once it is answered, "
                 "so the label tokens cannot be told from the prompt's"
             )
     pairs = zip(_tokenize(tokenizer, prompts), _tokenize(tokenizer, wholes), strict=True)
-    return [Encoded(whole, _shared_length(prompt, whole)) for prompt, whole in pairs]
+    return [Encoded(whole, shared_length(prompt, whole)) for prompt, whole in pairs]
