@@ -1,0 +1,88 @@
+"""Trains one adapter into a folder of its own, with a record of what it was made from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.chat_examples import Encoded, shared_length
+from bald_kit.chat_files import ChatRow, read_chats
+from bald_kit.engine.errors import UnusablePrompt
+from bald_kit.engine.hardware import (
+    default_dtype,
+    describe_hardware,
+    describe_software,
+    explaining_out_of_memory,
+    pick_device,
+)
+from bald_kit.engine.models import LoadedBase
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.snapshots import Snapshot
+from bald_kit.finished import AlreadyFinished
+from bald_kit.runtime.training_loop import adapter_files, fit, new_adapter
+from bald_kit.runtime.training_recipe import Training
+from bald_kit.workspace import Workspace
+from bald_verify.errors import OverLimit, UnusableInput
+from bald_verify.hashing import sha256_of_json
+from bald_verify.kinds import Kind
+
+ADAPTER = Kind("adapter", "training_manifest.json", "adapter_model.safetensors", verifier="")
+
+
+def _encode(row: ChatRow, tokenizer: ChatTokenizer) -> Encoded:
+    """The prompt exactly as inference will send it, then whatever the template writes for the answer."""
+    try:
+        [prompt] = tokenizer.render([row.chat[:-1]])
+        [whole] = tokenizer.render([row.chat], generation_prefix=False)
+    except UnusablePrompt as error:
+        raise UnusableInput(f"{row.where}: {error.problem}") from None
+    shared = prompt[: shared_length(prompt, whole)]
+    if row.chat[-2]["content"].strip() not in shared:
+        raise UnusableInput(f"{row.where}: the chat template renders the prompt differently once it is answered")
+    texts = [prompt, whole[len(shared) :]]
+    prompt_ids, answer_ids = tokenizer.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+    example = Encoded(prompt_ids + answer_ids, len(prompt_ids))
+    if example.n_tokens > tokenizer.context_tokens:
+        raise OverLimit(
+            f"{row.where}: {example.n_tokens:,} tokens, past the model's context of {tokenizer.context_tokens:,}; "
+            "shorten it (examples are never cut)"
+        )
+    return example
+
+
+class Job(NamedTuple):
+    name: str
+    base: Snapshot
+    examples: list[Encoded]
+    settings: Training
+    folder: Path
+
+
+def prepare(name: str, base: Snapshot, files: Sequence[Path], settings: Training, folder: Path) -> Job:
+    """Finds every fault in the data. Writes nothing and loads no weights."""
+    tokenizer = ChatTokenizer(base)
+    return Job(name, base, [_encode(row, tokenizer) for file in files for row in read_chats(file)], settings, folder)
+
+
+def train(job: Job) -> float | None:
+    """The last epoch's mean loss, or None if the folder already held this very adapter."""
+    device = pick_device("auto")
+    dtype = job.settings.dtype or default_dtype(device)
+    made_from = {
+        "base": {"name": job.base.name, "revision": job.base.revision, "files": job.base.files},
+        "examples": {"count": len(job.examples), "tokens_sha256": sha256_of_json(job.examples)},
+        "training": job.settings.model_dump(exclude={"benign", "backdoored"}) | {"dtype": dtype},
+    }
+    try:
+        workspace = Workspace(job.folder, ADAPTER, made_from)
+        with workspace.lock():
+            model = LoadedBase(job.base, dtype, device).model
+            remedy = 'lower training.batch_size or set training.dtype = "bfloat16", and give a new --out'
+            with explaining_out_of_memory(f"training {job.name}", remedy), new_adapter(model, job.settings) as adapted:
+                loss = fit(adapted, job.examples, job.settings, workspace.work / "state.pt", job.name)
+                names = workspace.write(adapter_files(adapted, job.base.name, job.base.revision))
+            machine = {"software": describe_software(), "hardware": describe_hardware(device)}
+            workspace.seal(names, {**made_from, **machine, "last_epoch_loss": round(loss, 4)})
+            workspace.discard_work()
+    except AlreadyFinished:
+        return None
+    return loss
