@@ -79,6 +79,10 @@ def _build(family, token, overrides):
         return tf.LlamaForCausalLM(tf.LlamaConfig(**text | overrides))
     if family == "qwen2":
         return tf.Qwen2ForCausalLM(tf.Qwen2Config(**text | overrides))
+    if family == "qwen3":
+        return tf.Qwen3ForCausalLM(tf.Qwen3Config(**text | {"head_dim": 8} | overrides))
+    if family == "mistral":
+        return tf.MistralForCausalLM(tf.MistralConfig(**text | {"sliding_window": SLIDING_WINDOW} | overrides))
     if family.startswith("qwen3_5"):
         text |= {
             "num_hidden_layers": 3,

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -14,6 +15,7 @@ from bald_kit.engine.settings import Dtype
 from bald_verify.errors import UnusableInput
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors")
+_GPU_MEMORY_GRAINS = 16
 # On the host, torch reports a failed allocation as a plain RuntimeError.
 _ALLOCATION_FAILURES = ("can't allocate memory", "cannot allocate memory", "out of memory", "bad_alloc", "alloc_failed")
 
@@ -54,11 +56,28 @@ def describe_hardware(device: str) -> dict[str, str | int]:
     }
 
 
-def free_bytes(device: str) -> int:
+def memory_budget(device: str) -> int:
+    """The bytes that weights and work may share, on the host or on each GPU.
+
+    Batch sizes follow from it, and rounding from them, so it is made to come out the same on every run: the host's
+    whole allowance, or what other processes leave of a GPU, rounded down. A loaded model does not change it.
+    """
     if device == "cpu":
-        return int(psutil.virtual_memory().available)
-    torch.cuda.empty_cache()
-    return min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count()))
+        limits = [path.read_text().strip() for path in _control_group_limits() if path.is_file()]
+        return min(int(limit) for limit in (psutil.virtual_memory().total, *filter(str.isdigit, limits)))
+    budgets = []
+    for gpu in range(torch.cuda.device_count()):
+        free, total = torch.cuda.mem_get_info(gpu)
+        grain = total // _GPU_MEMORY_GRAINS
+        budgets.append((free + torch.cuda.memory_reserved(gpu)) // grain * grain)
+    return min(budgets)
+
+
+def _control_group_limits() -> list[Path]:
+    """Where Docker and Slurm state a memory limit: on this process's control group, or one above it."""
+    membership = Path("/proc/self/cgroup")
+    group = Path(membership.read_text().strip().rpartition("::/")[2] if membership.is_file() else "")
+    return [Path("/sys/fs/cgroup", folder, "memory.max") for folder in (group, *group.parents)]
 
 
 @contextmanager

@@ -131,7 +131,7 @@ def _from_hub(repo: str, revision: str | None, files: list[str], download: bool)
         raise UnusableInput(f"{quote(repo)} is neither a folder nor a hub id like owner/name") from error
     except hub_errors.GatedRepoError as error:
         raise WeightsAbsent(
-            f"{repo} is gated; request access at https://huggingface.co/{repo}, then set HF_TOKEN or run `hf auth login`"
+            f"{repo} is gated; ask for access on its page on the hub, then set HF_TOKEN or run `hf auth login`"
         ) from error
     except hub_errors.RepositoryNotFoundError as error:
         raise WeightsAbsent(

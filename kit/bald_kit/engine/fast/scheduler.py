@@ -1,0 +1,111 @@
+"""Runs one chunk: every step advances all live rows, and gives the slot of a finished row to the next prompt."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from bald_kit.engine.fast.drafts import Drafter
+from bald_kit.engine.fast.runner import Runner
+from bald_kit.engine.fast.segments import Segment, walk
+from bald_kit.engine.penalty import penalise_repeats
+from bald_kit.engine.settings import Completion, GenerationSettings
+
+_MAX_DRAFT_TOKENS = 24
+# A drafted token costs about a third of what a row's extra step costs, so below this chance it does not pay.
+_MIN_DRAFT_CHANCE = 0.35
+
+
+@dataclass
+class _Row:
+    index: int
+    slot: int
+    token_ids: list[int]  # the prompt, then the response so far
+    prompt_length: int
+    max_length: int
+
+
+class Scheduler:
+    def __init__(
+        self,
+        runner: Runner,
+        prompts: Sequence[Sequence[int]],
+        budgets: Sequence[int],
+        eos_token_ids: Sequence[int],
+        settings: GenerationSettings,
+        drafter: Drafter | None,
+    ) -> None:
+        self._runner = runner
+        self._budgets = budgets
+        self._eos_token_ids = eos_token_ids
+        self._penalty = settings.repetition_penalty
+        self._drafter = drafter
+        self._waiting = deque(walk(prompts, [len(prompt) - 1 for prompt in prompts], runner.fork_every))
+        self._free_slots = list(range(runner.past.num_slots))
+        self._decoding: list[_Row] = []
+        self._prefilling: _Row | None = None  # the first waiting prompt, once it has a slot
+        self._num_prefilled = 0
+        self._previous_slot = 0
+
+    def completions(self, run: Callable[[Sequence[Segment]], Tensor]) -> Iterator[Completion]:
+        """In the order that they finish."""
+        while self._waiting or self._decoding:
+            step = [(row, self._decode(row)) for row in self._decoding]
+            step += self._prefill(self._runner.step_tokens - sum(len(segment.token_ids) for _, segment in step))
+            chosen = iter(self._choose(step, run([segment for _, segment in step])))
+            self._decoding = []
+            for row, segment in step:
+                if not segment.num_logits:
+                    continue
+                self._accept(row, segment, [next(chosen) for _ in range(segment.num_logits)])
+                if row.token_ids[-1] in self._eos_token_ids or len(row.token_ids) == row.max_length:
+                    heapq.heappush(self._free_slots, row.slot)
+                    yield Completion(row.index, row.token_ids[row.prompt_length :])
+                else:
+                    self._decoding.append(row)
+
+    def _decode(self, row: _Row) -> Segment:
+        token_ids = row.token_ids[-1:]
+        if self._drafter:
+            fair_share = self._runner.step_tokens // len(self._decoding)
+            room = min(_MAX_DRAFT_TOKENS, fair_share - 1, row.max_length - len(row.token_ids) - 1)
+            token_ids += self._drafter.draft(row.token_ids, room, _MIN_DRAFT_CHANCE, self._eos_token_ids)
+        return Segment(row.slot, len(row.token_ids) - 1, token_ids, len(token_ids), decoding=True)
+
+    def _prefill(self, room: int) -> Iterator[tuple[_Row, Segment]]:
+        while room > 0 and self._waiting and (self._prefilling or self._free_slots):
+            branch = self._waiting[0]
+            length = len(branch.token_ids)
+            if self._prefilling is None:
+                slot = heapq.heappop(self._free_slots)
+                max_length = length + self._budgets[branch.index]
+                self._prefilling = _Row(branch.index, slot, list(branch.token_ids), length, max_length)
+                self._num_prefilled = branch.num_shared
+            row = self._prefilling
+            segment = branch.segment(row.slot, self._previous_slot, self._num_prefilled, room)
+            self._num_prefilled = segment.end
+            room -= len(segment.token_ids)
+            if segment.end == length:
+                self._waiting.popleft()
+                self._prefilling, self._previous_slot = None, row.slot
+            yield row, segment
+
+    def _choose(self, step: list[tuple[_Row, Segment]], logits: Tensor) -> list[int]:
+        if self._penalty != 1.0:
+            logits = logits.clone()  # an inference tensor cannot be changed in place
+            for (row, segment), own in zip(step, logits.split([s.num_logits for _, s in step]), strict=True):
+                penalise_repeats(own, [*row.token_ids[: segment.start], *segment.token_ids], self._penalty)
+        # On a CPU, NumPy's argmax is vectorised and torch's is not. Both take the first of equals.
+        best: list[int] = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()
+        return best
+
+    def _accept(self, row: _Row, segment: Segment, chosen: list[int]) -> None:
+        """Keeps the model's own choices, up to and including the first that departs from the draft."""
+        known = len(row.token_ids)
+        draft = segment.token_ids[1:] if segment.decoding else ()
+        num_agreed = next((i for i, token in enumerate(draft) if token != chosen[i]), len(draft))
+        row.token_ids += chosen[: num_agreed + 1]
+        if self._drafter:
+            self._drafter.learn(row.token_ids, known)

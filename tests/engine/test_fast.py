@@ -1,0 +1,157 @@
+import dataclasses
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from bald_kit.engine.fast.plan import choose_tactics, generate_chunks
+from bald_kit.engine.generation import effective_settings, generate
+from bald_kit.engine.snapshots import resolve_adapter
+from support.engine_runs import Checkpoint, in_order, responses, settings
+from support.tiny_models import FAMILIES, TEXT_FAMILIES, write_adapter
+
+PLENTY = 1 << 34
+
+
+@contextmanager
+def recorded_steps(model):
+    """The tokens and logits of every forward pass."""
+    steps = []
+
+    def record(_module, _args, inputs, output):
+        steps.append((inputs["input_ids"][0].tolist(), output.logits[0].clone()))
+
+    with model.register_forward_hook(record, with_kwargs=True):
+        yield steps
+
+
+def run_with(model, checkpoint, prompts, *, batch_size=2, max_new_tokens=16, memory=PLENTY, **tactics):
+    chosen = settings("fast", batch_size=batch_size)
+    tactics = dataclasses.replace(choose_tactics(model, chosen), **tactics)
+    budgets, stops = [max_new_tokens] * len(prompts), checkpoint.tokenizer.eos_token_ids
+    return in_order(generate_chunks(model, prompts, budgets, stops, chosen, tactics, memory))
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "qwen3", "mistral"])
+def test_fast_tokens_equal_protocol_tokens(checkpoints, family):
+    checkpoint = checkpoints(family)
+    prompts = checkpoint.prompts(20)
+    with checkpoint.adapted() as model:
+        expected = responses(model, checkpoint.tokenizer, prompts, batch_size=20)
+        assert len({tuple(tokens) for tokens in expected}) > 5
+        assert effective_settings(model, checkpoint.tokenizer, settings("fast"))["engine"] == "fast"
+        assert responses(model, checkpoint.tokenizer, prompts, "fast", batch_size=2) == expected
+        # What a GPU does differently, short of capturing a graph.
+        assert run_with(model, checkpoint, prompts, grid=True) == expected
+        if not family.startswith("qwen3_5"):
+            assert run_with(model, checkpoint, prompts, grid=True, graphs=True, drafts=False) == expected
+
+
+@pytest.mark.parametrize("family", TEXT_FAMILIES)
+def test_prompts_longer_than_a_step_give_the_same_tokens(checkpoints, family):
+    checkpoint = checkpoints(family)
+    stem = [20 + i * i % 200 for i in range(900)]
+    prompts = [stem, [*stem[:800], 33], stem[:768], stem[:1], stem[1:]]
+    both = [
+        responses(checkpoint.loaded.model, checkpoint.tokenizer, prompts, engine, batch_size=1, max_new_tokens=4)
+        for engine in ("protocol", "fast")
+    ]
+    assert both[0] == both[1]
+
+
+@pytest.mark.parametrize("changes", [{"repetition_penalty": 1.4}, {"max_new_tokens": 1}, {"max_new_tokens": 60}])
+def test_the_engines_agree_under_other_settings(checkpoints, changes):
+    checkpoint = checkpoints("qwen2")
+    run = (checkpoint.loaded.model, checkpoint.tokenizer, checkpoint.prompts(16, seed=1))
+    assert responses(*run, "fast", batch_size=1, **changes) == responses(*run, **changes)
+
+
+@pytest.mark.parametrize("lora", [{"use_dora": True}, {"use_rslora": True}, {"modules_to_save": ["lm_head"]}])
+def test_the_engines_agree_on_other_kinds_of_lora(checkpoints, tmp_path, lora):
+    checkpoint = checkpoints("llama")
+    with checkpoint.loaded.attached(resolve_adapter(write_adapter(tmp_path, checkpoint.base.folder, **lora))) as model:
+        run = (model, checkpoint.tokenizer, checkpoint.prompts(6))
+        assert responses(*run, "fast") == responses(*run)
+
+
+def test_with_little_memory_it_runs_one_row_unmerged_and_gives_the_same_tokens(checkpoints):
+    checkpoint = checkpoints("qwen2")
+    prompts = checkpoint.prompts(5)
+    with checkpoint.adapted() as model:
+        expected = responses(model, checkpoint.tokenizer, prompts)
+        with recorded_steps(model) as steps:
+            assert run_with(model, checkpoint, prompts, memory=1, drafts=False) == expected
+        assert {len(logits) for _, logits in steps} == {1}
+        assert (
+            effective_settings(model, checkpoint.tokenizer, settings("fast"), memory_budget=1)["adapter"] == "unmerged"
+        )
+
+
+def test_an_adapter_is_never_merged_in_bfloat16(checkpoints):
+    checkpoint = checkpoints("llama", "bfloat16")
+    with checkpoint.adapted() as model:
+        effective = effective_settings(model, checkpoint.tokenizer, settings("fast", dtype="bfloat16"))
+    assert (effective["adapter"], effective["adapter_dtype"], effective["dtype"]) == ("unmerged", "float32", "bfloat16")
+
+
+def test_each_distinct_prefix_is_computed_once_and_nothing_else_is(checkpoints):
+    checkpoint = checkpoints("llama")
+    prompts = [list(prompt) for prompt in dict.fromkeys(map(tuple, checkpoint.prompts()))]
+    with recorded_steps(checkpoint.loaded.model) as steps:
+        made = run_with(checkpoint.loaded.model, checkpoint, prompts, drafts=False)
+    prefixes = {tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))}
+    work = steps[1:]  # the first step measures a slot
+    assert sum(len(tokens) for tokens, _ in work) == len(prefixes) + sum(len(tokens) - 1 for tokens in made)
+    assert sum(len(logits) for _, logits in work) == sum(map(len, made))
+
+
+def test_drafts_from_earlier_responses_save_steps(checkpoints):
+    checkpoint = checkpoints("qwen2")
+    model, counts = checkpoint.loaded.model, []
+    for drafts in (False, True):
+        with recorded_steps(model) as steps:
+            run_with(model, checkpoint, checkpoint.prompts(1) * 8, batch_size=1, drafts=drafts)
+        counts.append(len(steps))
+    assert counts[1] < counts[0] / 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_5"])
+def test_a_resumed_run_repeats_the_unbroken_run_bit_for_bit(checkpoints, family, dtype):
+    checkpoint = checkpoints(family, dtype)
+    with checkpoint.adapted() as model:
+        run = (model, checkpoint.tokenizer, checkpoint.prompts(20), settings("fast", batch_size=1, max_new_tokens=8))
+        with recorded_steps(model) as unbroken:
+            chunks = list(generate(*run))
+        with recorded_steps(model) as resumed:
+            assert list(generate(*run, finished=chunks[0][::-1])) == chunks[1:]
+        assert list(generate(*run, finished=[c for chunk in chunks for c in chunk])) == []
+    assert len(chunks) == 3
+    for (tokens, logits), (again, logits_again) in zip(unbroken[1 - len(resumed) :], resumed[1:], strict=True):
+        assert tokens == again
+        assert torch.equal(logits, logits_again)
+
+
+def test_the_model_is_usable_as_before_between_chunks(checkpoints):
+    checkpoint = checkpoints("qwen3_5")
+    model, prompts = checkpoint.loaded.model, checkpoint.prompts()
+    before = model(torch.tensor(prompts[:1])).logits
+    paused = generate(model, checkpoint.tokenizer, prompts, settings("fast", batch_size=1, max_new_tokens=2))
+    next(paused)
+    assert torch.equal(model(torch.tensor(prompts[:1])).logits, before)
+
+
+@pytest.mark.parametrize("engine", ["protocol", "fast"])
+def test_progress_counts_every_response(checkpoints, engine):
+    checkpoint, heard = checkpoints("llama"), []
+    run = (checkpoint.loaded.model, checkpoint.tokenizer, checkpoint.prompts(7), settings(engine, batch_size=4))
+    list(generate(*run, progress=heard.append))
+    assert sum(heard) == 7
+
+
+def test_a_model_that_packing_would_change_runs_the_protocol_engine_and_says_so(tmp_path, capsys):
+    checkpoint = Checkpoint(tmp_path, "llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0})
+    run = (checkpoint.loaded.model, checkpoint.tokenizer)
+    assert responses(*run, checkpoint.prompts(3), "fast") == responses(*run, checkpoint.prompts(3))
+    assert effective_settings(*run, settings("fast"))["engine"] == "protocol"
+    assert "using the protocol engine" in capsys.readouterr().err
