@@ -4,6 +4,7 @@ Only safetensors and plain data are fetched: never code, never pickles. Imports 
 """
 
 import json
+import unicodedata
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -57,6 +58,17 @@ def resolve_adapter(source: str | Path, revision: str | None = None, *, download
     return _resolve(source, revision, download, _ADAPTER_FILES, lambda _: [ADAPTER_WEIGHTS])
 
 
+def resolve_tokenizer(source: str | Path, revision: str | None = None) -> Snapshot:
+    """As `resolve_base`, without the weights."""
+    return _resolve(source, revision, True, _BASE_FILES, lambda _: [])
+
+
+def resolve_vision_model(source: str | Path, revision: str | None = None) -> Snapshot:
+    """As `resolve_base`, with the image processor's files."""
+    files = (*_BASE_FILES, "preprocessor_config.json", "processor_config.json")
+    return _resolve(source, revision, True, files, _base_weights)
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """One of a snapshot's JSON files, read as leniently as transformers reads it; empty if absent."""
     if not path.is_file():
@@ -83,7 +95,7 @@ def _resolve(
             raise UnusableInput(f"{source} is a local folder, so it has no revision {revision}; remove the revision")
         if not source.is_dir():
             raise WeightsAbsent(f"{source} is not a folder; put the model's files there, or correct the path")
-        folder, name = source.absolute(), source.resolve().name
+        folder, name = source.absolute(), unicodedata.normalize("NFC", source.resolve().name)
     else:
         folder, name = _from_hub(source, revision, list(small_files), download), source
         revision = folder.name
@@ -91,7 +103,7 @@ def _resolve(
         kind = "a PEFT adapter" if small_files[0] == ADAPTER_CONFIG else "a base model in the transformers format"
         raise WeightsAbsent(f"{source} has no {small_files[0]}; it must be {kind}")
     weights = weight_files(folder)
-    if isinstance(source, str):
+    if isinstance(source, str) and weights:
         _from_hub(source, revision, weights, download)
     for weight in weights:
         _check_weights(folder / weight, f"{source} has no {weight}")
@@ -142,7 +154,7 @@ def _from_hub(repo: str, revision: str | None, files: list[str], download: bool)
             f"{repo} has no revision {revision}; its history may have been rewritten. "
             "Use a local copy of that revision, or pin one that exists"
         ) from error
-    except (hub_errors.LocalEntryNotFoundError, hub_errors.HTTPError) as error:
+    except (hub_errors.LocalEntryNotFoundError, hub_errors.HTTPError) as error:  # type: ignore[attr-defined]
         where = f"{repo} at {revision}" if revision else repo
         cause = f"the hub did not supply it ({first_line(error.__cause__ or error)})" if download else "was not fetched"
         raise WeightsAbsent(
