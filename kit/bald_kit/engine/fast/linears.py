@@ -26,7 +26,7 @@ def weight_bytes(model: PreTrainedModel) -> int:
 
 def packs_weights(model: PreTrainedModel, memory_budget: int) -> bool:
     """The packed copy doubles the weights, which must then leave half of the memory for everything else."""
-    return _suits_onednn(model) and 4 * weight_bytes(model) <= memory_budget
+    return suits_onednn(model) and 4 * weight_bytes(model) <= memory_budget
 
 
 def is_mergeable(module: nn.Module) -> bool:
@@ -35,7 +35,7 @@ def is_mergeable(module: nn.Module) -> bool:
 
 
 def faster_linears(model: PreTrainedModel, memory_budget: int) -> Forwards:
-    if not _suits_onednn(model):
+    if not suits_onednn(model):
         return {}
     packing = packs_weights(model, memory_budget)
     forwards: Forwards = {}
@@ -52,7 +52,7 @@ def faster_linears(model: PreTrainedModel, memory_budget: int) -> Forwards:
     return forwards
 
 
-def _suits_onednn(model: PreTrainedModel) -> bool:
+def suits_onednn(model: PreTrainedModel) -> bool:
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return model.device.type == "cpu" and model.dtype == torch.float32 and x86 and torch.backends.mkldnn.is_available()
 
