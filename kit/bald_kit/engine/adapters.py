@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, set_peft_model_state_dict
@@ -44,7 +45,7 @@ def adapter_attached(model: PreTrainedModel, base_name: str, adapter: Snapshot) 
         try:
             with explaining_out_of_memory(f"attaching {adapter.name}", "free some memory or use a larger machine"):
                 _attach(model, adapter, overwritten)
-        except (_Mismatch, ValueError, TypeError, KeyError, RuntimeError) as error:
+        except (_Mismatch, ValueError, TypeError, KeyError, RuntimeError, re.error) as error:
             problem = " ".join(str(error).split()[:40]) if isinstance(error, RuntimeError) else first_line(error)
             raise UnusableInput(
                 f"the adapter {adapter.name} does not fully attach to {base_name}: {problem}. "
@@ -96,7 +97,7 @@ def _attach(model: PreTrainedModel, adapter: Snapshot, overwritten: list[tuple[t
     )
     with warnings.catch_warnings(action="ignore"):  # what PEFT warns of is checked here
         wrapper = PeftModel(model, exact).eval()
-        result = set_peft_model_state_dict(wrapper, tensors)
+        result: Any = set_peft_model_state_dict(wrapper, tensors)
     if result.unexpected_keys:
         raise _Mismatch(f"its tensor {result.unexpected_keys[0]} would be ignored")
     if missing := [key for key in result.missing_keys if "lora_" in key]:

@@ -64,7 +64,7 @@ def memory_budget(device: str) -> int:
     """
     if device == "cpu":
         limits = [path.read_text().strip() for path in _control_group_limits() if path.is_file()]
-        return min(int(limit) for limit in (psutil.virtual_memory().total, *filter(str.isdigit, limits)))
+        return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
     budgets = []
     for gpu in range(torch.cuda.device_count()):
         free, total = torch.cuda.mem_get_info(gpu)

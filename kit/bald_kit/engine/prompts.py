@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date
 from pathlib import Path
 
 from jinja2 import TemplateError
@@ -17,7 +16,10 @@ from bald_verify.terminal import quote
 Conversation = Sequence[Mapping[str, str]]
 
 # Some templates (Llama 3.2's) print today's date, which would change the prompts from one day to the next.
-_TEMPLATE_DATE = date(2024, 7, 26)
+_FIXED_DATE = (
+    "{% macro strftime_now(format) %}{{ format | replace('%d', '26') | replace('%m', '07') | replace('%b', 'Jul')"
+    " | replace('%B', 'July') | replace('%Y', '2024') }}{% endmacro %}\n"
+)
 
 
 class ChatTokenizer:
@@ -97,14 +99,13 @@ class ChatTokenizer:
         try:
             text = self.tokenizer.apply_chat_template(
                 [dict(message) for message in messages],
-                chat_template=self.template,
+                chat_template=_FIXED_DATE + self.template,
                 add_generation_prompt=generation_prefix,
                 enable_thinking=False,
-                strftime_now=_TEMPLATE_DATE.strftime,
                 tokenize=False,
             )
             str(text).encode()  # a lone surrogate would stop the tokenizer with no word of where
-        except (TemplateError, ValueError) as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise UnusablePrompt(index, f"the chat template cannot render it: {first_line(error)}") from error
         return str(text)
 

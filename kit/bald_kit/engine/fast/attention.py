@@ -104,7 +104,7 @@ class PackedAttention:
         rows = queries[0].unflatten(1, (-1, group))[:, token_at].transpose(0, 1).flatten(2, 3)
         keys, values = past[: len(token_at), :, :, : grid.num_keys].unbind(1)
         output = scaled_dot_product_attention(rows, keys, values, self._masks[name], scale=scale)
-        cells = output.unflatten(2, (-1, group)).transpose(0, 1).flatten(1, 2)
+        cells: Tensor = output.unflatten(2, (-1, group)).transpose(0, 1).flatten(1, 2)
         return cells[:, cell_of].flatten(1, 2).unsqueeze(0)
 
     def _segment_mask(self, start: int, end: int, group: int, window: int, like: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Branch:
 
 def walk(sequences: Sequence[Sequence[int]], first_logits: Sequence[int], fork_every: int) -> list[Branch]:
     """In sorted order, each sequence shares its longest prefix with the one just before it."""
-    order = sorted(range(len(sequences)), key=sequences.__getitem__)
+    order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
     shared = [0] + [
         min(_common_length(sequences[a], sequences[b]), first_logits[b]) // fork_every * fork_every
         for a, b in pairwise(order)
