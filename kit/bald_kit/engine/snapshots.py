@@ -69,6 +69,11 @@ def resolve_vision_model(source: str | Path, revision: str | None = None) -> Sna
     return _resolve(source, revision, True, files, _base_weights)
 
 
+def resolve_tokenizer(source: str | Path, revision: str | None = None) -> Snapshot:
+    """As `resolve_base`, without the weights."""
+    return _resolve(source, revision, True, ("tokenizer_config.json", *_BASE_FILES), lambda _: [])
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """One of a snapshot's JSON files, read as leniently as transformers reads it; empty if absent."""
     if not path.is_file():
