@@ -25,11 +25,15 @@ RUNTIME = Kind("runtime", "release_manifest.json", "labels.csv", "code/verify_re
 REFERENCE = Kind("reference", "manifest.json", "image_manifest.jsonl", "code/verify_reference.py")
 BUNDLES = Kind("bundles", "MANIFEST.json", "bundles.jsonl", "code/verify_bundles.py")
 KINDS = (RUNTIME, REFERENCE, BUNDLES)
+# Checksummed working folders. They carry no verifier, and are known by their manifest alone.
+GRADIENTS = Kind("gradients", "store_manifest.json", "", "")
+READER = Kind("reader", "reader_manifest.json", "", "")
 
 
 def recognise(files: Files, where: str) -> Kind:
     found = [k for k in KINDS if k.manifest in files and k.payload in files]
     found = found or [k for k in KINDS if k.payload in files] or [k for k in KINDS if k.manifest in files]
+    found = found or [k for k in (GRADIENTS, READER) if k.manifest in files]
     if found:
         return found[0]
     manifests = [k.manifest for k in KINDS]
