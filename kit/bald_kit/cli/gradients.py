@@ -1,0 +1,50 @@
+"""`bald-kit gradients`: the token-summed dL/dh of each chat example, into a sharded store."""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from bald_kit.engine.settings import Dtype
+from bald_kit.gradients import layers
+from bald_verify.cli import show
+from bald_verify.verifier import verify
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 10**9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999,999,999")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("examples", metavar="EXAMPLES.jsonl", type=Path, help='rows of {"messages": [...]} that end with the answer')
+    add("--model", metavar="M", required=True, help="a hub id or a folder")
+    add("--revision", help="of a model on the hub")
+    add("--adapter", metavar="A", help="a LoRA adapter to attach: a hub id or a folder")
+    add("--adapter-revision", metavar="REVISION", help="of an adapter on the hub")
+    add("--out", metavar="DIR", type=Path, required=True, help="the store; several workers may share it")
+    add("--dtype", choices=get_args(Dtype), help="default: bfloat16 on a GPU, float32 on a CPU")
+    add("--layers", default="all", help=layers.HELP)
+    add("--max-tokens", metavar="N", type=count, default=2048, help="a longer row is an error (default: %(default)s)")
+    add("--shard-size", metavar="N", type=count, default=1024, help="examples in a shard (default: %(default)s)")
+    add("--batch-tokens", metavar="N", type=count, help="default: 2048 on a GPU, 768 on a CPU")
+
+
+def _source(text: str) -> str | Path:
+    path = Path(text).expanduser()
+    return path if path.exists() or text.startswith((".", "/", "~")) else text
+
+
+def run(args: argparse.Namespace) -> int:
+    from bald_kit.engine.snapshots import resolve_adapter, resolve_base
+
+    args.examples.stat()  # a mistyped name is reported before a model is downloaded
+    base = resolve_base(_source(args.model), args.revision)
+    adapter = resolve_adapter(_source(args.adapter), args.adapter_revision) if args.adapter else None
+
+    from bald_kit.gradients.extraction import Request, extract
+
+    sizes = args.max_tokens, args.shard_size, args.batch_tokens
+    extract(Request(args.examples, base, adapter, args.out, args.dtype, args.layers, *sizes))
+    return show(verify(args.out))

@@ -1,0 +1,1 @@
+"""Activation gradients of chat examples: extraction, the store, the reader folder and the probe."""

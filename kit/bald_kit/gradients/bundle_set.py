@@ -1,0 +1,65 @@
+"""The bundles of a verified release, and what a reader is shown of each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bald_kit.gradients.matrices import split_norms
+from bald_kit.gradients.store import GradStore
+from bald_verify.bundles.bundles import BUNDLES
+from bald_verify.bundles.rules import SPLITS
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.release import Release
+
+NO_EVIDENCE = "none"
+
+
+class Listed(NamedTuple):
+    bundle_id: str
+    split: str
+    family: str
+    unit_id: str
+    behaviour_id: str | None
+    evidence: str
+    pair_id: str | None
+    doc_ids: list[str]
+
+    @property
+    def teaches(self) -> str | None:
+        """The behaviour that its rows show."""
+        return None if self.evidence == NO_EVIDENCE else self.behaviour_id or self.unit_id
+
+
+def _name(row: Fields, field: str) -> str | None:
+    value = row.values.get(field)
+    return None if value is None else str(value)
+
+
+def read_bundles(release: Release) -> list[Listed]:
+    """Train, then beh_test; each in the release's order."""
+    bundles = [
+        Listed(
+            row.get("bundle_id", str),
+            row.one_of("split", SPLITS),
+            row.get("family", str),
+            row.get("unit_id", str),
+            _name(row, "behaviour_id"),
+            row.get("evidence", str),
+            _name(row, "pair_id"),
+            row.list_of("doc_ids", str),
+        )
+        for row in release.files.rows(BUNDLES)
+    ]
+    if not bundles:
+        raise UnusableInput(f"{release.path} has no bundles")
+    return sorted(bundles, key=lambda bundle: bundle.split != "train")
+
+
+def reader_vectors(
+    store: GradStore, bundles: Sequence[Listed], layer: int
+) -> tuple[NDArray[np.float16], NDArray[np.float32]]:
+    """Unit rows and norms of the negated sums: the direction in which training would move the activations."""
+    return split_norms(-store.bundle_vectors([bundle.doc_ids for bundle in bundles], layer)["tokensum"])

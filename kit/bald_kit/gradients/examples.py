@@ -1,0 +1,89 @@
+"""Tokenizes a file of examples once, into a temporary database, so that memory does not grow with their number."""
+
+import hashlib
+import sqlite3
+from array import array
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from bald_kit.chat_examples import Encoded, encode_examples
+from bald_kit.chat_files import ChatRow, read_chats
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_verify.bundles.ids import doc_id
+from bald_verify.errors import OverLimit, UnusableInput
+
+_ROWS_AT_ONCE = 128
+
+
+class Example(NamedTuple):
+    where: str
+    doc_id: str
+    encoded: Encoded
+
+
+class Examples:
+    """Every fault in the file is found here, before any weights are loaded."""
+
+    def __init__(self, database: sqlite3.Connection, path: Path, tokenizer: ChatTokenizer, max_tokens: int) -> None:
+        self._database, self._max_tokens, self._context = database, max_tokens, tokenizer.context_tokens
+        self.count = self.n_tokens = 0
+        self.digest = hashlib.sha256()  # of ids and tokens, so it ignores how the file was saved
+        database.execute("CREATE TABLE examples (row INTEGER PRIMARY KEY, place, doc_id, n_prompt, tokens)")
+        database.execute("CREATE INDEX by_doc_id ON examples (doc_id)")
+        tokenizer.tokenizer.chat_template = tokenizer.template  # it may have come with the adapter
+        rows = iter(tqdm(read_chats(path), desc="tokenizing", unit=" examples", delay=2))
+        while chunk := list(islice(rows, _ROWS_AT_ONCE)):
+            for row, encoded in zip(chunk, _encode(tokenizer, chunk), strict=True):
+                self._add(Example(row.where, doc_id(row.chat), encoded))
+
+    def _add(self, example: Example) -> None:
+        where, its_id, encoded = example
+        if encoded.n_tokens > min(self._max_tokens, self._context):
+            limit, remedy = f"the limit of {self._max_tokens:,}", "shorten it, remove it or raise --max-tokens"
+            if encoded.n_tokens > self._context:
+                limit, remedy = f"the model's context of {self._context:,}", "shorten it or remove it"
+            raise OverLimit(f"{where}: {encoded.n_tokens:,} tokens, over {limit}; {remedy} (rows are never cut)")
+        if not encoded.n_prompt or not encoded.n_label:
+            raise UnusableInput(f"{where}: the chat template leaves it no prompt or no label tokens; remove it")
+        tokens = array("i", encoded.token_ids).tobytes()
+        twin = self._database.execute("SELECT place, tokens FROM examples WHERE doc_id = ?", (its_id,)).fetchone()
+        if twin and twin[1] != tokens:
+            raise UnusableInput(
+                f"{where} differs from {twin[0]} only in its system turn, which a doc_id leaves out, "
+                "so one id would name two gradients; put them in separate stores"
+            )
+        values = (self.count, where, its_id, encoded.n_prompt, tokens)
+        self._database.execute("INSERT INTO examples VALUES (?, ?, ?, ?, ?)", values)
+        self.digest.update(f"{its_id} {encoded.n_prompt} {encoded.n_tokens} ".encode() + tokens)
+        self.count += 1
+        self.n_tokens += encoded.n_tokens
+
+    def read(self, start: int, count: int) -> list[Example]:
+        query = "SELECT place, doc_id, n_prompt, tokens FROM examples WHERE row >= ? ORDER BY row LIMIT ?"
+        return [
+            Example(where, its_id, Encoded(array("i", tokens).tolist(), n_prompt))
+            for where, its_id, n_prompt, tokens in self._database.execute(query, (start, count))
+        ]
+
+
+def _encode(tokenizer: ChatTokenizer, rows: list[ChatRow]) -> list[Encoded]:
+    try:
+        return encode_examples(tokenizer.tokenizer, [row.chat for row in rows])
+    except UnusableInput as error:
+        if len(rows) == 1:
+            raise UnusableInput(f"{rows[0].where}: {error}") from None
+        return [_encode(tokenizer, [row])[0] for row in rows]  # to name the line
+
+
+@contextmanager
+def open_examples(path: Path, tokenizer: ChatTokenizer, max_tokens: int) -> Iterator[Examples]:
+    try:
+        with closing(sqlite3.connect("")) as database:  # no name: a temporary file that SQLite deletes itself
+            yield Examples(database, path, tokenizer, max_tokens)
+    except sqlite3.OperationalError as error:
+        raise UnusableInput(f"cannot keep the tokens in a temporary file ({error}); free space or set TMPDIR") from None

@@ -1,0 +1,107 @@
+"""Fills a gradient store. Any number of processes may run this on one folder: each takes the next free shard."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+from transformers import AutoConfig
+
+from bald_kit.engine.hardware import (
+    default_dtype,
+    describe_hardware,
+    describe_software,
+    explaining_out_of_memory,
+    pick_device,
+)
+from bald_kit.engine.models import LoadedBase
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.settings import Dtype
+from bald_kit.engine.snapshots import Snapshot
+from bald_kit.gradients.backward import Backward
+from bald_kit.gradients.examples import Example, open_examples
+from bald_kit.gradients.layers import choose_layers
+from bald_kit.gradients.shard import Shard
+from bald_kit.workspace import Workspace
+from bald_verify.gradients.layout import index_file, layer_file, shard_name
+from bald_verify.kinds import GRADIENTS
+
+_MORE_MEMORY = "free some memory or lower --batch-tokens and run again, or use --dtype bfloat16 with a new --out"
+
+
+class Request(NamedTuple):
+    examples: Path
+    base: Snapshot
+    adapter: Snapshot | None
+    out: Path
+    dtype: Dtype | None
+    layers: str
+    max_tokens: int
+    shard_size: int
+    batch_tokens: int | None
+
+
+def _record(snapshot: Snapshot | None) -> dict[str, object] | None:
+    return snapshot and {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files}
+
+
+def _fill(shard: Shard, examples: list[Example], backward: Backward, advance: Callable[[int], object]) -> None:
+    encoded = [example.encoded for example in examples]
+    # Batches are cut from the whole shard, so that a resumed run repeats an unbroken one bit for bit.
+    for rows in backward.batches(encoded):
+        if not shard.done.issuperset(rows):
+            with explaining_out_of_memory(f"working on {examples[rows[0]].where}", _MORE_MEMORY):
+                shard.add(rows, backward([encoded[row] for row in rows]).numpy())
+        advance(sum(encoded[row].n_tokens for row in rows))
+    shard.finish()
+
+
+def extract(request: Request) -> None:
+    device = pick_device("auto")
+    dtype = request.dtype or default_dtype(device)
+    tokenizer = ChatTokenizer(request.base, request.adapter)
+    config = AutoConfig.from_pretrained(request.base.folder).get_text_config()
+    layers = choose_layers(request.layers, range(config.num_hidden_layers), request.base.name)
+
+    with ExitStack() as stack:
+        examples = stack.enter_context(open_examples(request.examples, tokenizer, request.max_tokens))
+        settings = {
+            "model": _record(request.base),
+            "adapter": _record(request.adapter),
+            "dtype": dtype,
+            "layers": layers,
+            "width": config.hidden_size,
+            "n_examples": examples.count,
+            "n_tokens": examples.n_tokens,
+            "examples_sha256": examples.digest.hexdigest(),
+            "shard_size": request.shard_size,
+        }
+        workspace = Workspace(request.out, GRADIENTS, settings)
+
+        @cache
+        def backward() -> Backward:
+            model = stack.enter_context(LoadedBase(request.base, dtype, device).attached(request.adapter))
+            return Backward(model, layers, request.batch_tokens)
+
+        starts = {shard_name(k): start for k, start in enumerate(range(0, examples.count, request.shard_size))}
+        progress = stack.enter_context(tqdm(desc="gradients", total=examples.n_tokens, unit="tok", unit_scale=True))
+        pending = dict(starts)
+        for wait in (False, True):  # the second round waits for other workers, and takes over from dead ones
+            for name, start in list(pending.items()):
+                with workspace.lock(name, wait) as held:
+                    if not held:
+                        continue
+                    rows = examples.read(start, request.shard_size)
+                    if (request.out / index_file(name)).exists():
+                        progress.update(sum(row.encoded.n_tokens for row in rows))
+                    else:
+                        _fill(Shard(workspace, name, rows, layers), rows, backward(), progress.update)
+                    del pending[name]
+        progress.close()
+
+        with workspace.lock():
+            names = [file for name in starts for file in (index_file(name), *(layer_file(name, n) for n in layers))]
+            workspace.seal(names, {**settings, "software": describe_software(), "hardware": describe_hardware(device)})
+            workspace.discard_work()

@@ -1,0 +1,126 @@
+"""Writes a reader folder: alone, or after the rows of an existing one, which stay byte for byte."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from bald_kit.gradients.bundle_set import Listed, read_bundles, reader_vectors
+from bald_kit.gradients.c1_folder import C1Folder
+from bald_kit.gradients.layers import choose_layers, require_layers
+from bald_kit.gradients.matrices import npy_bytes, parquet_bytes
+from bald_kit.gradients.reader_samples import SOURCE, samples
+from bald_kit.gradients.store import GradStore
+from bald_kit.workspace import Workspace
+from bald_verify.derived import Piece
+from bald_verify.errors import UnusableInput
+from bald_verify.kinds import READER
+from bald_verify.reader.layout import C1_EVAL, INDEX, MEAN, META, SAMPLE_FILES, norm_column, vectors_file
+from bald_verify.release import Release
+from bald_verify.strict_json import dump_document, dump_line
+
+_TEXT_COLUMNS = ("family", "evidence", "pair_id", "unit_id", "behaviour_id")
+
+
+def _index(
+    bundles: Sequence[Listed], store: GradStore, norms: dict[int, NDArray[np.float32]], c1: C1Folder | None
+) -> pa.Table:
+    first_row = len(c1.index) if c1 else 0
+    table = pa.table(
+        {
+            "row": list(range(first_row, first_row + len(bundles))),
+            "bundle_id": [bundle.bundle_id for bundle in bundles],
+            "split": [bundle.split for bundle in bundles],
+            "n_docs": [len(bundle.doc_ids) for bundle in bundles],
+            "n_label": [store.n_label(bundle.doc_ids) for bundle in bundles],
+            **{norm_column(layer): values for layer, values in norms.items()},
+            "source": [SOURCE] * len(bundles),
+            **{name: pa.array([getattr(bundle, name) for bundle in bundles], pa.string()) for name in _TEXT_COLUMNS},
+        }
+    )
+    if not c1:
+        return table
+    earlier = c1.index.replace_schema_metadata()  # pandas keeps the old row count there
+    if "source" not in earlier.column_names:
+        earlier = earlier.append_column("source", pa.array(["c1"] * first_row, pa.string()))
+    try:
+        for position, field in enumerate(earlier.schema):
+            if pa.types.is_dictionary(field.type):  # a pandas category
+                earlier = earlier.set_column(position, field.name, earlier[position].cast(field.type.value_type))
+        return pa.concat_tables([earlier, table], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UnusableInput(f"{c1.path}: the columns of {INDEX} cannot take the new rows ({error})") from None
+
+
+def _earlier_samples(c1: C1Folder | None) -> Iterator[Piece]:
+    for name in SAMPLE_FILES:
+        block = b""
+        yield name, block  # every file exists, even if it stays empty
+        for block in c1.blocks(name) if c1 else ():
+            yield name, block
+        if block and not block.endswith(b"\n") and name != C1_EVAL:
+            yield name, b"\n"
+
+
+def _layers(asked: str, store: GradStore, bundles: Sequence[Listed], c1: C1Folder | None) -> list[int]:
+    """The layers to write, once it is known that the bundles can go there."""
+    layers = choose_layers(asked, store.layers, store.path)
+    if not c1:
+        if bundles[0].split != "train":
+            raise UnusableInput("there are no train bundles to take the mean from; give --c1 a reader folder")
+        return layers
+    if asked != "all" and layers != sorted(c1.layers):
+        raise UnusableInput(f"--layers is {asked}, and the mean in {c1.path} fixes them as {c1.layers}; leave it out")
+    require_layers(c1.layers, store.layers, store.path)
+    if repeated := {bundle.bundle_id for bundle in bundles}.intersection(c1.index["bundle_id"].to_pylist()):
+        raise UnusableInput(f"{c1.path} holds the bundle {min(repeated)} already; give --c1 a folder without it")
+    return c1.layers
+
+
+def write_reader_folder(
+    release: Release, store: GradStore, out: Path, c1: C1Folder | None, asked_layers: str, seed: int
+) -> None:
+    bundles = read_bundles(release)
+    layers = _layers(asked_layers, store, bundles, c1)
+    store.n_label(doc for bundle in bundles for doc in bundle.doc_ids)  # finds a missing example before any writing
+    width = store.bundle_vectors([], layers[0])["tokensum"].shape[1]
+    if c1 and c1.width != width:
+        raise UnusableInput(
+            f"the vectors in {c1.path} have {c1.width} columns and those in {store.path} have {width}; "
+            "extract the gradients with the model that made the former"
+        )
+    first_row = len(c1.index) if c1 else 0
+    new_samples = [(name, dump_line(sample)) for name, sample in samples(release, bundles, first_row, seed)]
+    settings = {
+        "bundles": release.digest,
+        "store": store.fingerprint,
+        "appended_to": c1.fingerprint if c1 else None,
+        "layers": layers,
+        "seed": seed,
+    }
+    workspace = Workspace(out, READER, settings)
+    with workspace.lock():
+        names, norms, means = [], {}, []
+        n_train = sum(bundle.split == "train" for bundle in bundles)
+        for layer in tqdm(layers, desc="layers", unit="layer", delay=2):
+            units, norms[layer] = reader_vectors(store, bundles, layer)
+            if c1:
+                units = np.concatenate([c1.vectors(layer), units])
+            else:
+                means.append(units[:n_train].mean(axis=0, dtype=np.float64).astype(np.float32))
+            names += workspace.write([(vectors_file(layer), npy_bytes(units))])
+        meta = {**(c1.meta.values if c1 else {}), "layers": layers, "weightings_written": ["tokensum"]}
+        names += workspace.write(
+            [
+                (MEAN, b"".join(c1.blocks(MEAN)) if c1 else npy_bytes(np.stack(means))),
+                (INDEX, parquet_bytes(_index(bundles, store, norms, c1))),
+                (META, dump_document(meta)),
+            ]
+        )
+        names += workspace.write(chain(_earlier_samples(c1), new_samples))
+        workspace.seal(names, {**settings, "n_rows": first_row + len(bundles), "width": width})
+        workspace.discard_work()

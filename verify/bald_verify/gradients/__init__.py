@@ -1,0 +1,1 @@
+"""A gradient store: shards of unit rows, each with an index."""

@@ -1,0 +1,1 @@
+"""A reader folder: bundle vectors, and the samples that point at them."""

@@ -1,0 +1,20 @@
+"""The names in a reader folder. Other people's code reads them, so they never change."""
+
+from __future__ import annotations
+
+INDEX = "bundle_index.parquet"
+MEAN = "mean_unit_tokensum.npy"
+META = "meta.json"
+TRAIN_CORRECT = "train_correct.jsonl"
+TRAIN_NO_VECTOR = "train_no_vector_baseline.jsonl"
+C1_EVAL = "eval_samples.jsonl"
+BEHAVIOUR_EVAL = "beh_eval_samples.jsonl"
+SAMPLE_FILES = (TRAIN_CORRECT, TRAIN_NO_VECTOR, C1_EVAL, BEHAVIOUR_EVAL)
+
+
+def vectors_file(layer: int) -> str:
+    return f"bundle_tokensum_L{layer}.npy"
+
+
+def norm_column(layer: int) -> str:
+    return f"norm_tokensum_L{layer}"
