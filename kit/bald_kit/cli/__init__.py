@@ -14,7 +14,7 @@ from bald_kit.finished import AlreadyFinished
 from bald_verify.cli import exit_status, show
 from bald_verify.errors import UnusableInput
 from bald_verify.terminal import note
-from bald_verify.verifier import verify
+from bald_verify.verifier import verify as verify_release  # `verify` is the subcommand once that is imported
 
 
 class Command(NamedTuple):
@@ -52,7 +52,7 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
         return int(module.run(parser.parse_args(argv)))
     except AlreadyFinished as finished:
         note(f"{finished.folder} is already finished; verifying it")
-        return show(verify(finished.folder))
+        return show(verify_release(finished.folder))
     except ModuleNotFoundError as error:
         extra = f"[{COMMANDS[name].extra}]" if COMMANDS[name].extra else ""
         raise UnusableInput(
