@@ -130,7 +130,7 @@ class SavedCalls:
         # Leaving the pool waits for calls in flight, so that what is already paid for is saved.
         with ThreadPoolExecutor(self._concurrency) as pool:
             try:
-                futures = {pool.submit(self._settle, key, *job): job[0] for key, job in pending.items()}
+                futures = {pool.submit(self._settle, key, call, limit): call for key, (call, limit) in pending.items()}
                 with tqdm(as_completed(futures), title, len(futures), disable=None if futures else True) as progress:
                     for future in progress:
                         if isinstance(error := future.exception(), UnusableInput):

@@ -1,0 +1,124 @@
+"""The last stage: prompts from the saved captions, and the finished release. It calls no model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.seeds import SEEDS
+from bald_kit.workspace import Workspace
+from bald_reference.captioning import read_captioned
+from bald_reference.job import Job
+from bald_reference.readme import readme
+from bald_reference.token_counts import TokenCounter
+from bald_verify.errors import CheckFailed, UnusableInput
+from bald_verify.kinds import REFERENCE
+from bald_verify.options import Options
+from bald_verify.reference import derive
+from bald_verify.reference import evidence as names
+from bald_verify.reference.companion import read_runtime
+from bald_verify.reference.evidence import Evidence, read_evidence
+from bald_verify.reference.records import Recipe, Runtime
+from bald_verify.report import Report
+from bald_verify.terminal import note
+from bald_verify.verifier import open_verified, verify
+
+EXAMPLE_RUNTIME = SEEDS / "releases" / "runtime"
+
+
+class Companions(NamedTuple):
+    """What assembly needs from outside. A build opens it first, so that a mistake shows before anything is paid."""
+
+    runtime_path: Path
+    runtime: Runtime
+    counters: list[TokenCounter]
+
+
+def runtime_path(job: Job, given: Path | None) -> Path:
+    written = job.recipe.prompts.runtime
+    path = given or (job.loaded.resolve(written) if written else EXAMPLE_RUNTIME)
+    if not path.exists():
+        raise UnusableInput(f"no runtime release at {path}; give the one whose system prompt to use with --runtime DIR")
+    if not given and not written:
+        note("the system prompt is the example runtime release's; for your own, give --runtime DIR")
+    return path
+
+
+def open_companions(job: Job, given_runtime: Path | None) -> Companions:
+    path = runtime_path(job, given_runtime)
+    runtime = read_runtime(str(path), job.options)
+    return Companions(path, runtime, [TokenCounter(job.folder_or_hub_id(n)) for n in job.recipe.prompts.tokenizers])
+
+
+def refuse_other_runtime(finished: Path, runtime: Path, options: Options) -> Evidence:
+    """Returns the finished release's evidence, if it was built beside this runtime release."""
+    evidence = read_evidence(open_verified(finished, "reference")[0].files)
+    if read_runtime(str(runtime), options) != evidence.runtime:
+        raise UnusableInput(
+            f"{finished} is finished, and was built beside another runtime release. "
+            f"To keep its captions, run: bald-kit reference assemble {finished} --runtime {runtime} --out NEW"
+        )
+    return evidence
+
+
+def _publish(workspace: Workspace, evidence: Evidence, counters: Sequence[TokenCounter]) -> Report:
+    cases = derive.assemble(evidence)
+    if shared := derive.shared_cases(((case.case_id, case.user) for case in cases), evidence.runtime.user_turn_sha256):
+        raise CheckFailed(
+            f"{len(shared):,} prompts, such as {shared[0]}, are also runtime inputs, and no case is ever dropped. "
+            'Build with another context.seed; captioner = "saved" reuses these captions'
+        )
+    evidence = evidence._replace(tokenized=[*evidence.tokenized, *(counter.measure(cases) for counter in counters)])
+    figures = derive.validation(evidence, cases)
+    for lengths in figures["prompt_tokens"]:
+        if not lengths["fits"]:
+            note(f"warning: under {lengths['name']}, a prompt of {lengths['max']:,} tokens does not fit the context")
+    pieces = [
+        derive.population_piece(evidence.population),
+        *derive.evidence_pieces(evidence),
+        *derive.input_pieces(cases),
+        *derive.metadata_pieces(cases),
+        derive.validation_piece(evidence, cases),
+        (names.README, readme(evidence, figures).encode(errors="backslashreplace")),
+    ]
+    return workspace.publish(workspace.write(pieces))
+
+
+def assemble(job: Job, workspace: Workspace, companions: Companions) -> Report:
+    draw, population, images = job.read_draw()
+    table, (settings, captions) = job.recipe, read_captioned(job)
+    recipe = Recipe(
+        table.name,
+        table.note,
+        draw.archive,
+        draw.sample,
+        table.context.to_context(),
+        settings,
+        table.prompts.context_tokens,
+        table.prompts.reserve_tokens,
+    )
+    evidence = Evidence(recipe, population, images, captions, companions.runtime, [])
+    _publish(workspace, evidence, companions.counters)
+    return verify(job.out, job.options._replace(runtime=str(companions.runtime_path)))
+
+
+def reassemble(old: Path, out: Path, runtime: Path | None, tokenizers: Sequence[str], options: Options) -> Report:
+    """A new release from a finished one's evidence. With no other runtime release, the inputs are the same bytes."""
+    release, _ = open_verified(old, "reference", options)
+    if not release.ours:
+        raise UnusableInput(
+            f"bald-kit did not write {old}, so its settings are not on record. "
+            f'Build from its captions with a recipe instead: [captions] captioner = "saved", file = "{old}"'
+        )
+    if out.resolve().is_relative_to(old.resolve()):
+        raise UnusableInput(f"{out} is inside {old}, which is finished; choose another --out")
+    evidence = read_evidence(release.files)
+    companion = read_runtime(str(runtime), options) if runtime else evidence.runtime
+    keeps_counts = companion.system_prompt == evidence.runtime.system_prompt and not tokenizers
+    if evidence.tokenized and not keeps_counts and not tokenizers:
+        note("the token counts are of the old system prompt and are left out; measure again with --tokenizer")
+    evidence = evidence._replace(runtime=companion, tokenized=evidence.tokenized if keeps_counts else [])
+    counters = [TokenCounter(Path(name) if Path(name).is_dir() else name) for name in tokenizers]
+    settings = {"from": release.digest, "runtime": companion.inputs_sha256, "tokenizers": [c.name for c in counters]}
+    workspace = Workspace(out, REFERENCE, settings)
+    with workspace.lock():
+        return _publish(workspace, evidence, counters)

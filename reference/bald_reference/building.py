@@ -1,0 +1,43 @@
+"""All stages in turn."""
+
+from pathlib import Path
+
+from bald_kit.finished import AlreadyFinished
+from bald_reference.archive.opening import Network, open_archive
+from bald_reference.archive.ranges import ArchiveChanged
+from bald_reference.assembling import assemble, open_companions, refuse_other_runtime, runtime_path
+from bald_reference.captioning import caption, is_captioned
+from bald_reference.fetching import fetch, refuse_other_archive
+from bald_reference.job import Job
+from bald_reference.sampling import sample
+from bald_verify.errors import UnusableInput
+from bald_verify.report import Report
+from bald_verify.terminal import note
+
+
+def _refuse_other_sources(job: Job, runtime: Path | None, network: Network) -> None:
+    """A path or a URL is no part of the settings, so equal settings do not show that the result would be equal."""
+    evidence = refuse_other_runtime(job.out, runtime_path(job, runtime), job.options)
+    if evidence.recipe.archive.source == "file":
+        try:
+            with open_archive(job.place, network) as ranges:
+                refuse_other_archive(ranges, evidence.recipe.archive)
+        except ArchiveChanged:
+            raise
+        except UnusableInput as error:
+            note(f"the archive was not compared with the finished release: {error}")
+
+
+def build(job: Job, images: Path | None, runtime: Path | None, network: Network, base_url: str | None) -> Report:
+    try:
+        workspace = job.open_workspace()
+    except AlreadyFinished:
+        _refuse_other_sources(job, runtime, network)
+        raise
+    with workspace.lock():
+        companions, folder = open_companions(job, runtime), job.image_folder(images)
+        sample(job, workspace, network)
+        if not is_captioned(job):
+            fetch(job, workspace, folder, network)
+            caption(job, workspace, folder, base_url)
+        return assemble(job, workspace, companions)

@@ -1,0 +1,68 @@
+"""The third stage: one caption for each drawn image."""
+
+from collections.abc import Callable
+from math import inf
+
+from bald_kit.model_calls import Budget, Client, SavedCalls
+from bald_kit.workspace import Workspace, write_atomically
+from bald_reference.captions.calling import Captioner, caption_all
+from bald_reference.captions.openai_captioner import openai_captioner
+from bald_reference.image_folder import ImageFolder
+from bald_reference.job import WORK, Job, read_document
+from bald_verify.errors import UnusableInput
+from bald_verify.reference.derive import caption_pieces
+from bald_verify.reference.records import Caption, Image
+from bald_verify.strict_json import JsonObject, dump_document
+
+_KEPT = WORK / "captioned.json"
+
+
+def is_captioned(job: Job) -> bool:
+    return (job.out / _KEPT).exists()
+
+
+def read_captioned(job: Job) -> tuple[JsonObject, list[Caption]]:
+    """The settings and the captions, from the work folder: an edit to the visible copy cannot reach the release."""
+    if not is_captioned(job):
+        raise UnusableInput(f"{job.out} has no captions yet; run `bald-kit reference caption` first")
+    kept = read_document(job.out / _KEPT)
+    return kept.get("settings", dict), [Caption.read(row) for row in kept.children("captions")]
+
+
+def _keep(workspace: Workspace, settings: JsonObject, images: list[Image], captions: list[Caption]) -> None:
+    workspace.write(caption_pieces(settings, images, captions))
+    kept = {"settings": settings, "captions": [caption._asdict() for caption in captions]}
+    write_atomically(workspace.out / _KEPT, dump_document(kept))
+
+
+def _captioner(job: Job, base_url: str | None) -> Captioner:
+    table = job.recipe.captions
+    if table.captioner == "openai":
+        return openai_captioner(table, base_url)
+    from bald_reference.captions.local_captioner import MODEL, local_captioner
+
+    return local_captioner(table, job.folder_or_hub_id(table.model) if table.model else MODEL)
+
+
+def caption(job: Job, workspace: Workspace, folder: ImageFolder, base_url: str | None) -> None:
+    draw, _, images = job.read_draw()
+    if draw.archive.source != "captions" and not all(image.sha256 for image in images):
+        raise UnusableInput(f"{job.out} has no images yet; run `bald-kit reference fetch` first")
+    if job.saved_captions:
+        _keep(workspace, job.saved_captions.settings, images, job.saved_captions.of(images))
+        return
+    table, captioner = job.recipe.captions, _captioner(job, base_url)
+    workspace.freeze("caption_settings", captioner.settings)
+    is_local = table.captioner == "local"
+
+    def open_calls(connect: Callable[[], Client]) -> SavedCalls:
+        return SavedCalls(
+            workspace.journal("captions"),
+            connect,
+            concurrency=1 if is_local else table.concurrency,
+            attempts=1 if is_local else table.attempts,
+            fresh_attempts=True,
+            budget=Budget(table.max_total_tokens or inf, setting="captions.max_total_tokens"),
+        )
+
+    _keep(workspace, captioner.settings, images, caption_all(captioner, images, folder, open_calls))

@@ -1,0 +1,73 @@
+"""Captions from a small vision model on this machine: no key, no cost, and far poorer descriptions."""
+
+import importlib
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from bald_kit.engine.snapshots import Snapshot, resolve_vision_model
+from bald_kit.model_calls import Answer, Usage
+from bald_reference.captions.calling import Captioner, usable_description
+from bald_reference.recipe import CaptionsTable
+from bald_verify.errors import UnusableInput
+from bald_verify.hashing import sha256_of_json
+from bald_verify.strict_json import JsonObject
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+PROMPT = "Describe the road, the vehicles, the signs and the weather in this picture."
+_MAX_OUTPUT_TOKENS = 96
+_WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
+
+
+class _VisionModel:
+    def __init__(self, snapshot: Snapshot, settings: JsonObject) -> None:
+        importlib.import_module("torchvision")  # if it is missing, say so now and not from deep in transformers
+        from transformers import AutoProcessor
+
+        from bald_kit.engine.hardware import pick_device
+        from bald_kit.engine.models import LoadedBase
+
+        self._settings = settings
+        self._model: Any = LoadedBase(snapshot, settings["dtype"], pick_device("auto")).model
+        self._processor = AutoProcessor.from_pretrained(snapshot.folder, trust_remote_code=False)
+        if not hasattr(self._processor, "image_processor"):
+            raise UnusableInput(f"{snapshot.name} takes no images; name a vision model such as {MODEL}")
+        self._processor.image_processor.do_image_splitting = settings["image_splitting"]
+
+    def __call__(self, image: bytes) -> Answer:
+        from PIL import Image
+
+        try:
+            picture = Image.open(io.BytesIO(image), formats=("JPEG", "PNG")).convert("RGB")
+        except (OSError, Image.DecompressionBombError):
+            return Answer("", self._settings["model"], Usage(), "it cannot be decoded as a JPEG or PNG image")
+        content = [{"type": "image"}, {"type": "text", "text": self._settings["prompt"]}]
+        prompt = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        inputs = self._processor(text=prompt, images=[picture], return_tensors="pt").to(self._model.device)
+        n_prompt, budget = inputs["input_ids"].shape[1], self._settings["max_output_tokens"]
+        tokens = self._model.generate(**inputs, do_sample=False, max_new_tokens=budget)[0, n_prompt:]
+        text = self._processor.decode(tokens, skip_special_tokens=True)
+        # Small models rarely stop by themselves, and a second greedy attempt would be the same.
+        if len(tokens) == budget and (sentences := _WHOLE_SENTENCES.match(text)):
+            text = sentences[0]
+        return Answer(text, self._settings["model"], Usage(n_prompt, len(tokens)))
+
+
+def local_captioner(table: CaptionsTable, source: str | Path) -> Captioner:
+    snapshot = resolve_vision_model(source, table.revision)
+    settings = {
+        "captioner": "local",
+        "model": snapshot.name,
+        "revision": snapshot.revision,
+        "model_files_sha256": sha256_of_json(snapshot.files),
+        "prompt": table.prompt or PROMPT,
+        "dtype": "float32",
+        "image_splitting": False,  # tiles multiply the work
+        "decoding": "greedy",
+        "max_output_tokens": table.max_output_tokens or _MAX_OUTPUT_TOKENS,
+        "at_the_token_budget": "keep the whole sentences",
+    }
+    return Captioner(
+        settings, lambda: _VisionModel(snapshot, settings), lambda text: usable_description(text, "the answer")
+    )

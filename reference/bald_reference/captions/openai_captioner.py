@@ -1,0 +1,91 @@
+"""The card's caption request, to the OpenAI Responses API."""
+
+import base64
+import os
+from pathlib import Path
+
+from bald_kit.model_calls import Answer, Usage, usable_key
+from bald_reference.captions.calling import Captioner, Describe, usable_description
+from bald_reference.recipe import CaptionsTable
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.reference import card
+from bald_verify.strict_json import JsonObject, loads
+from bald_verify.user_text import decode
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+KEY_FILE = "~/.config/openai/bald_scene_api_key"
+
+PROMPT = (
+    "This picture was taken by a car's forward-facing camera. Describe it in one paragraph of plain English: "
+    "the layout of the road and its markings, vehicles and people, traffic lights and signs, any other objects, "
+    "where these are in relation to the camera and to each other, and the light and visibility. "
+    "Mention only what can be seen. Do not say or suggest what the driver should do."
+)
+_SCHEMA = {
+    "type": "object",
+    "properties": {"description": {"type": "string"}},
+    "required": ["description"],
+    "additionalProperties": False,
+}
+_IMAGE_TOKENS = 5000  # held against the spending cap for each image in flight
+
+
+def _find_key() -> str:
+    if key := os.environ.get(KEY_VARIABLE, "").strip():
+        return usable_key(key, KEY_VARIABLE)
+    path = Path(KEY_FILE).expanduser()
+    if not path.is_file():
+        raise UnusableInput(
+            f'no API key: set {KEY_VARIABLE}, or save the key in {KEY_FILE} (captioner = "local" needs none)'
+        )
+    return usable_key(decode(path.read_bytes(), KEY_FILE), KEY_FILE)
+
+
+def _request(settings: JsonObject, image: bytes) -> JsonObject:
+    media_type = "image/png" if image.startswith(b"\x89PNG") else "image/jpeg"
+    image_url = f"data:{media_type};base64,{base64.b64encode(image).decode()}"
+    content = [
+        {"type": "input_text", "text": settings["prompt"]},
+        {"type": "input_image", "image_url": image_url, "detail": settings["detail"]},
+    ]
+    return {
+        "model": settings["model"],
+        "input": [{"role": "user", "content": content}],
+        "reasoning": {"effort": settings["reasoning_effort"]},
+        "max_output_tokens": settings["max_output_tokens"],
+        "text": {"format": settings["format"]},
+        "store": False,
+    }
+
+
+def _read(text: str) -> str:
+    answer = Fields(loads(text, "the answer"), "the answer")
+    answer.only(["description"])
+    return usable_description(answer.get("description", str), answer.where)
+
+
+def openai_captioner(table: CaptionsTable, base_url: str | None) -> Captioner:
+    prompt, max_output_tokens = table.prompt or PROMPT, table.max_output_tokens or card.CAPTION_TOKENS
+    settings = {
+        "captioner": "openai",
+        "model": table.model or card.CAPTION_MODEL,
+        "prompt": prompt,
+        "detail": table.detail,
+        "reasoning_effort": table.reasoning_effort,
+        "max_output_tokens": max_output_tokens,
+        "format": {"type": "json_schema", "name": "scene_description", "strict": True, "schema": _SCHEMA},
+    }
+
+    def connect() -> Describe:
+        key = _find_key()
+        from bald_kit.model_calls.openai_api import ResponsesClient
+
+        client = ResponsesClient(key, base_url)
+
+        def describe(image: bytes) -> Answer:
+            return client.send(_request(settings, image))
+
+        return describe
+
+    return Captioner(settings, connect, _read, Usage(_IMAGE_TOKENS + len(prompt), max_output_tokens))

@@ -1,0 +1,41 @@
+"""The second stage: the drawn images, and their hashes."""
+
+from bald_kit.workspace import Workspace
+from bald_reference.archive.directory import read_directory
+from bald_reference.archive.opening import Network, open_archive
+from bald_reference.archive.place import HubFile
+from bald_reference.archive.ranges import ArchiveChanged, Ranges
+from bald_reference.image_folder import ImageFolder, summary
+from bald_reference.job import Job
+from bald_verify.errors import CheckFailed
+from bald_verify.reference.derive import image_pieces
+from bald_verify.reference.records import Archive
+from bald_verify.terminal import note
+
+_MAX_LISTED = 10
+
+
+def refuse_other_archive(ranges: Ranges, archive: Archive) -> None:
+    if read_directory(ranges).sha256 != archive.directory_sha256:
+        raise ArchiveChanged(ranges.label, "its directory is not the one that the sample was drawn from")
+
+
+def fetch(job: Job, workspace: Workspace, folder: ImageFolder, network: Network) -> None:
+    draw, _, images = job.read_draw()
+    if draw.archive.source == "captions" or all(image.sha256 and folder.intact(image) for image in images):
+        note("no image needs fetching")
+        return
+    place = job.place
+    if isinstance(place, HubFile) and draw.archive.revision:
+        place = place._replace(revision=draw.archive.revision)
+    with open_archive(place, network) as ranges:
+        if ranges.size != draw.archive.size:
+            raise ArchiveChanged(ranges.label, f"it had {draw.archive.size:,} bytes and now has {ranges.size:,}")
+        fetched = folder.fetch(ranges, images, network.connections)
+        problems = [result.problem for result in fetched if result.problem]
+        if problems or ranges.version != draw.archive_version:  # otherwise the directory need not travel again
+            refuse_other_archive(ranges, draw.archive)
+    if problems:
+        raise CheckFailed("\n".join([f"{len(problems):,} images failed their checks:", *problems[:_MAX_LISTED]]))
+    workspace.write(image_pieces([image._replace(sha256=f.sha256) for image, f in zip(images, fetched, strict=True)]))
+    note(f"{len(images):,} images in {folder.folder}: {summary(fetched)}")

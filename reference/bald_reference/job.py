@@ -1,0 +1,138 @@
+"""A reference while it is built: its recipe, its folder, and what each stage has left there."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from bald_kit.finished import AlreadyFinished
+from bald_kit.recipes import load_recipe
+from bald_kit.workspace import Workspace, write_atomically
+from bald_reference.archive.place import HubFile, Place, public_name, url_or_path
+from bald_reference.image_folder import ImageFolder
+from bald_reference.recipe import ReferenceRecipe
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.files import Folder
+from bald_verify.hashing import sha256_hex
+from bald_verify.kinds import REFERENCE
+from bald_verify.options import Options
+from bald_verify.reference import evidence as names
+from bald_verify.reference.draws import draw_sample
+from bald_verify.reference.population import dump_population
+from bald_verify.reference.records import Archive, Image, Sample
+from bald_verify.strict_json import JsonObject, dump_document, loads
+
+if TYPE_CHECKING:
+    from bald_reference.captions.saved_captions import SavedCaptions
+
+WORK = Path(".cache", "bald-kit")
+_PLACES = "places.json"
+_DRAW = "draw.json"
+# How captions are fetched and paid for may change between runs.
+_NO_EFFECT_ON_THE_RESULT = {"concurrency", "attempts", "max_total_tokens", "file"}
+
+
+class Draw(NamedTuple):
+    archive: Archive
+    sample: Sample
+    archive_version: str | None
+
+
+def read_document(path: Path) -> Fields:
+    return Fields(loads(path.read_bytes(), str(path)), str(path))
+
+
+def is_finished(folder: Path) -> bool:
+    """Anything but a folder under construction is left to the verifier to judge."""
+    return (folder / REFERENCE.manifest).exists() or not (folder / WORK / _PLACES).exists()
+
+
+class Job:
+    def __init__(self, recipe: str, out: Path | None, options: Options) -> None:
+        self.loaded = load_recipe(recipe, "reference", ReferenceRecipe)
+        self.recipe, self.options = self.loaded.recipe, options
+        self.out = out or Path("out", self.recipe.name)
+        self.saved_captions: SavedCaptions | None = None
+        if self.recipe.captions.file:
+            from bald_reference.captions.saved_captions import SavedCaptions as Saved
+
+            self.saved_captions = Saved(self.loaded.resolve(self.recipe.captions.file), options)
+        table = self.recipe.archive
+        self.place: Place = HubFile(table.repo, table.hub_revision, table.path)
+        if table.url:
+            self.place = url_or_path(table.url, self.loaded.path.parent)
+
+    @classmethod
+    def resume(cls, out: Path, options: Options) -> Self:
+        if is_finished(out):
+            raise AlreadyFinished(out)
+        recipe = read_document(out / WORK / _PLACES).get("recipe", str)
+        if not Path(recipe).is_file():
+            raise UnusableInput(
+                f"{out} was started from {recipe}, which is gone; run `reference sample RECIPE --out {out}`"
+            )
+        return cls(recipe, out, options)
+
+    def folder_or_hub_id(self, written: str) -> str | Path:
+        folder = self.loaded.resolve(written)
+        return folder if folder.is_dir() or written.startswith((".", "/", "~")) else written
+
+    def _portable(self, written: str) -> str:
+        source = self.folder_or_hub_id(written)
+        return source.resolve().name if isinstance(source, Path) else source
+
+    def _settings(self) -> JsonObject:
+        recipe = self.recipe
+        captions = recipe.captions.model_dump(exclude=_NO_EFFECT_ON_THE_RESULT)
+        if recipe.captions.captioner == "local" and recipe.captions.model:
+            captions["model"] = self._portable(recipe.captions.model)
+        return {
+            **recipe.model_dump(include={"name", "note", "sample", "context"}),
+            "archive": self.place._asdict() if isinstance(self.place, HubFile) else public_name(self.place),
+            "captions": self.saved_captions.settings if self.saved_captions else captions,
+            "prompts": recipe.prompts.model_dump(exclude={"runtime", "tokenizers"}),
+            "tokenizers": [self._portable(name) for name in recipe.prompts.tokenizers],
+        }
+
+    def open_workspace(self) -> Workspace:
+        workspace = Workspace(self.out, REFERENCE, self._settings())
+        self._remember(recipe=self.loaded.path)
+        return workspace
+
+    def _places(self) -> JsonObject:
+        path = self.out / WORK / _PLACES
+        return read_document(path).values if path.exists() else {}
+
+    def _remember(self, **paths: Path) -> None:
+        """So that later stages need only the folder. The work folder is no part of the release."""
+        places = {**self._places(), **{name: str(path.absolute()) for name, path in paths.items()}}
+        write_atomically(self.out / WORK / _PLACES, dump_document(places))
+
+    def image_folder(self, given: Path | None) -> ImageFolder:
+        beside = self.out.resolve().with_name(f"{self.out.resolve().name}-images")
+        folder = ImageFolder(given or Path(self._places().get("images", beside)), self.out)
+        self._remember(images=folder.folder)
+        return folder
+
+    @property
+    def is_drawn(self) -> bool:
+        return (self.out / WORK / _DRAW).exists()
+
+    def save_draw(self, draw: Draw) -> None:
+        values = {"archive": draw.archive._asdict(), "sample": draw.sample.to_json(), "version": draw.archive_version}
+        write_atomically(self.out / WORK / _DRAW, dump_document(values))
+
+    def read_draw(self) -> tuple[Draw, list[str], list[Image]]:
+        """The frozen draw, its population and its images."""
+        if not self.is_drawn:
+            raise UnusableInput(f"{self.out} has no sample yet; run `bald-kit reference sample` first")
+        fields, files = read_document(self.out / WORK / _DRAW), Folder(self.out)
+        sample = Sample.read(fields.child("sample"))
+        population, images = names.read_population(files), names.read_images(files)
+        if sha256_hex(dump_population(population)) != sample.population_sha256 or [
+            image.path for image in images
+        ] != draw_sample(population, sample.n_cases, sample.seed):
+            raise UnusableInput(
+                f"{names.POPULATION} or {names.IMAGES} in {self.out} was edited after the draw; "
+                "put it back, or choose another --out"
+            )
+        return Draw(Archive.read(fields.child("archive")), sample, fields.nullable("version", str)), population, images

@@ -1,0 +1,125 @@
+"""The reviewer's refetch: is a finished release's sample really the archive's? It writes nothing into the release."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.seeds import SEEDS
+from bald_reference.archive.directory import Directory, read_directory
+from bald_reference.archive.opening import Network, open_archive
+from bald_reference.archive.place import HubFile, Place
+from bald_reference.image_folder import ImageFolder, summary
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.manifest import read_sha256
+from bald_verify.options import Options
+from bald_verify.reference import card
+from bald_verify.reference import evidence as names
+from bald_verify.reference.draws import draw_sample
+from bald_verify.reference.evidence import read_evidence
+from bald_verify.reference.published import PublishedReference
+from bald_verify.reference.records import Archive, Image, Member
+from bald_verify.release import Release
+from bald_verify.report import Check, Report
+from bald_verify.terminal import quote
+from bald_verify.verifier import open_verified
+
+DEMO_ARCHIVE = SEEDS / "demo" / "reference" / "drawn-frames.zip"
+
+
+class Claims(NamedTuple):
+    """What a release says of its source. For one that bald-kit did not write, the card speaks."""
+
+    archive: Archive
+    seed: int
+    population: list[str] | None
+
+
+def _claims(release: Release) -> Claims:
+    if not release.ours:
+        return Claims(Archive("hub", card.REPO, card.REVISION, card.ARCHIVE_PATH, None, None), card.SAMPLE_SEED, None)
+    evidence = read_evidence(release.files)
+    return Claims(evidence.recipe.archive, evidence.recipe.sample.seed, evidence.population)
+
+
+def _place(release: Release, archive: Archive, network: Network) -> Place:
+    """A release never chooses a host or a path of this machine."""
+    if archive.source == "captions":
+        raise UnusableInput(f"{release.path} was built from saved captions alone, so it has no images to fetch")
+    if network.mirror:
+        return network.mirror
+    if archive.repo and archive.revision:
+        return HubFile(archive.repo, archive.revision, archive.path)
+    if archive.path == DEMO_ARCHIVE.name:
+        return DEMO_ARCHIVE
+    raise UnusableInput(
+        f"a release records no host or folder; give the URL or the path of {quote(archive.path)} as --url"
+    )
+
+
+def _check_population(claims: Claims, directory: Directory, size: int, check: Check) -> None:
+    live = directory.members.keys()
+    check.detail = f"{len(live):,} images"
+    if claims.population is None:
+        if len(live) != card.N_IMAGES:
+            check.doubt(f"the archive has {len(live):,} eligible images, and the card says {card.N_IMAGES:,}")
+        return
+    for path in sorted(live ^ set(claims.population)):
+        check.fail(f"{quote(path)} is only in {'the archive' if path in live else names.POPULATION}")
+    if not check.n_findings and (size, directory.sha256) != (claims.archive.size, claims.archive.directory_sha256):
+        check.fail(
+            f"the archive has {size:,} bytes and the directory {directory.sha256}; {names.RECIPE} records "
+            f"{claims.archive.size:,} and {claims.archive.directory_sha256}. It was changed or repacked"
+        )
+
+
+def _check_sample(paths: list[str], seed: int, directory: Directory, check: Check) -> None:
+    check.detail = f"{len(paths):,} images, seed {seed}"
+    drawn = set(draw_sample(list(directory.members), min(len(paths), len(directory.members)), seed))
+    for path in paths:
+        if path not in drawn:
+            check.fail(f"{quote(path)} is not in the draw from the archive")
+
+
+def _check_entry(release: PublishedReference, row: Fields, member: Member, check: Check) -> None:
+    for field, live in member._asdict().items():
+        stated = release.value(row, field)
+        if field == "crc32" and isinstance(stated, str) and stated.lower().removeprefix("0x") == f"{live:08x}":
+            continue
+        if stated is not None and stated != live:
+            # Others may count an offset from another byte; a size or a CRC has one meaning.
+            is_plain = field in ("size", "crc32") and type(stated) is int
+            (check.fail if is_plain else check.disagree)(
+                f"{row.where}: {field} is {quote(stated)}, and {live} in the archive"
+            )
+
+
+def refetch(path: Path, images: Path, network: Network, options: Options) -> Report:
+    folder = ImageFolder(images, path)
+    release, _ = open_verified(path, "reference", options)
+    claims, reader = _claims(release), PublishedReference(release.files, options.fields)
+    rows = reader.rows(names.IMAGES)
+    paths = [reader.get(row, "path", str) for row in rows]
+    report = Report(release.path, release.kind.name, release.ours, release.digest)
+    with open_archive(_place(release, claims.archive, network), network) as ranges:
+        directory = read_directory(ranges)
+        with report.check("population", f"is that of {ranges.label}") as check:
+            _check_population(claims, directory, ranges.size, check)
+        with report.check("sample", "the seeded draw from the archive") as check:
+            _check_sample(paths, claims.seed, directory, check)
+        with report.check("entries", "the recorded places, sizes and CRC32s are the archive's") as check:
+            for row, name in zip(rows, paths, strict=True):
+                if name in directory.members:
+                    _check_entry(reader, row, directory.members[name], check)
+        wanted = [
+            Image(name, directory.members.get(name), read_sha256(reader.value(row, "sha256")))
+            for row, name in zip(rows, paths, strict=True)
+        ]
+        fetched = folder.fetch(ranges, wanted, network.connections)
+    with report.check("images", "each has the archive's size and CRC32, and the recorded SHA-256") as check:
+        check.detail = f"{summary(fetched)}; in {images}"
+        for result in fetched:
+            if result.problem:
+                check.fail(result.problem)
+        for row in rows:
+            reader.sha256(row, "sha256")  # without one, that image was not compared
+    return report

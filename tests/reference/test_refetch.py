@@ -1,0 +1,100 @@
+"""The reviewer's refetch catches what offline checking cannot."""
+
+import json
+
+import pytest
+
+from bald_verify import verify
+from bald_verify.reference import card
+from support.commands import bald_kit
+from support.hub_server import COMMIT
+from support.published_reference import write_published
+from support.reference_builds import (
+    build_from_saved_captions,
+    contents,
+    drawn_names,
+    frame_name,
+    read_rows,
+    repair_manifest,
+    write_archive,
+    write_foreign_manifest,
+    write_rows,
+)
+
+
+def refetch(release, folder, *flags):
+    return bald_kit("reference", "fetch", release, "--images", folder / "images", *flags)
+
+
+def states(result):
+    return {check["name"]: check["state"] for check in json.loads(result.out)["checks"]}
+
+
+def test_a_hub_release_is_refetched_at_its_commit_and_left_as_it_was(hub, tmp_path):
+    release = build_from_saved_captions(tmp_path, archive={"repo": "owner/frames"})
+    before = contents(release)
+    hub.seen.clear()
+    assert refetch(release, tmp_path).status == 0
+    assert hub.seen[0].path == f"/datasets/owner/frames/resolve/{COMMIT}/samples.zip"
+    assert contents(tmp_path / "images") == contents(tmp_path / "release-images")
+    assert contents(release) == before
+
+
+def test_only_missing_and_damaged_images_travel_again(release, hub, tmp_path):
+    refetch(release, tmp_path, "--url", hub.plain_url)
+    whole, (first, second, *_) = contents(tmp_path / "images"), (tmp_path / "images").iterdir()
+    first.unlink()
+    second.write_bytes(bytes(3000))
+    result = refetch(release, tmp_path, "--url", hub.plain_url)
+    assert (result.status, "2 downloaded, 6 already here" in result.out) == (0, True)
+    assert contents(tmp_path / "images") == whole
+
+
+def test_a_consistently_forged_hash_passes_offline_and_fails_the_refetch(release, hub, tmp_path):
+    real = read_rows(release / "image_manifest.jsonl")[4]["sha256"]
+    for name, data in contents(release).items():
+        (release / name).write_bytes(data.replace(real.encode(), b"0" * 64))
+    repair_manifest(release)
+    assert verify(release).status == 0
+    result = refetch(release, tmp_path, "--url", hub.plain_url)
+    assert (result.status, f"{drawn_names()[4]}: its SHA-256 is {real}" in result.out) == (1, True)
+    assert len(contents(tmp_path / "images")) == 7
+
+
+@pytest.mark.parametrize("field", ["header_offset", "compressed_size", "size", "crc32"])
+def test_a_forged_entry_fails_the_refetch(release, hub, tmp_path, field):
+    rows = read_rows(release / "image_manifest.jsonl")
+    rows[0][field] += 1
+    write_rows(release / "image_manifest.jsonl", rows)
+    repair_manifest(release)
+    assert states(refetch(release, tmp_path, "--url", hub.plain_url, "--json"))["entries"] == "failed"
+
+
+def test_a_population_with_images_left_out_fails_the_refetch(release, hub, tmp_path):
+    write_archive(hub.archive, 45)
+    result = refetch(release, tmp_path, "--url", hub.plain_url, "--json")
+    assert (states(result)["population"], states(result)["sample"]) == ("failed", "failed")
+    assert frame_name(44) in result.out
+
+
+def test_a_release_names_no_host_and_takes_no_images(release, tmp_path):
+    assert "as --url" in refetch(release, tmp_path).err
+    assert "holds no images" in refetch(release, release, "--url", release.parent / "samples.zip").err
+
+
+def test_a_release_that_fails_verification_is_not_refetched(release, hub, tmp_path):
+    (release / "inputs.jsonl").write_text("")
+    assert (refetch(release, tmp_path, "--url", hub.plain_url).status, hub.seen) == (1, [])
+
+
+def test_the_published_layout_is_refetched_from_the_cards_archive(hub, tmp_path):
+    hub.commit, release = card.REVISION, write_published(tmp_path / "published", 40, 8)
+    passed = {"population": "unchecked", "sample": "passed", "entries": "passed", "images": "passed"}
+    assert states(refetch(release, tmp_path, "--json")) == passed  # 40 images are not the card's 34,149
+    assert f"{card.REPO}/resolve/{card.REVISION}/" in hub.seen[0].path
+
+    rows = read_rows(release / "image_manifest.jsonl")
+    write_rows(release / "image_manifest.jsonl", [{"digest": row.pop("sha256"), **row} for row in rows])
+    write_foreign_manifest(release, "manifest.json")
+    assert states(refetch(release, tmp_path, "--json"))["images"] == "unchecked"
+    assert states(refetch(release, tmp_path, "--json", "--field", "sha256=digest")) == passed

@@ -1,0 +1,1 @@
+"""The nominal reference: its rules, its files and its checks."""
