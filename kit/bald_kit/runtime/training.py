@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bald_kit.chat_examples import Encoded, shared_length
 from bald_kit.chat_files import ChatRow, read_chats
@@ -21,9 +21,11 @@ from bald_kit.finished import AlreadyFinished
 from bald_kit.runtime.training_loop import adapter_files, fit, new_adapter
 from bald_kit.runtime.training_recipe import Training
 from bald_kit.workspace import Workspace
-from bald_verify.errors import OverLimit, UnusableInput
+from bald_verify.errors import CheckFailed, OverLimit, UnusableInput
+from bald_verify.files import Folder
 from bald_verify.hashing import sha256_of_json
 from bald_verify.kinds import Kind
+from bald_verify.manifest import our_entries
 
 ADAPTER = Kind("adapter", "training_manifest.json", "adapter_model.safetensors", verifier="")
 
@@ -63,9 +65,16 @@ def prepare(name: str, base: Snapshot, files: Sequence[Path], settings: Training
     return Job(name, base, [_encode(row, tokenizer) for file in files for row in read_chats(file)], settings, folder)
 
 
-def train(job: Job) -> float | None:
+def _check_intact(folder: Path) -> None:
+    files = Folder(folder)
+    for name, entry in our_entries(files.document(ADAPTER.manifest)).items():
+        if name not in files or files.sha256(name) != entry.sha256:
+            raise CheckFailed(f"{folder / name} is missing or has changed since it was trained; give a new --out")
+
+
+def train(job: Job, requested_device: Literal["auto", "cpu", "cuda"] = "auto") -> float | None:
     """The last epoch's mean loss, or None if the folder already held this very adapter."""
-    device = pick_device("auto")
+    device = pick_device(requested_device)
     dtype = job.settings.dtype or default_dtype(device)
     made_from = {
         "base": {"name": job.base.name, "revision": job.base.revision, "files": job.base.files},
@@ -76,7 +85,7 @@ def train(job: Job) -> float | None:
         workspace = Workspace(job.folder, ADAPTER, made_from)
         with workspace.lock():
             model = LoadedBase(job.base, dtype, device).model
-            remedy = 'lower training.batch_size or set training.dtype = "bfloat16", and give a new --out'
+            remedy = 'lower training.batch_size or set training.dtype = "bfloat16", and train into an empty folder'
             with explaining_out_of_memory(f"training {job.name}", remedy), new_adapter(model, job.settings) as adapted:
                 loss = fit(adapted, job.examples, job.settings, workspace.work / "state.pt", job.name)
                 names = workspace.write(adapter_files(adapted, job.base.name, job.base.revision))
@@ -84,5 +93,6 @@ def train(job: Job) -> float | None:
             workspace.seal(names, {**made_from, **machine, "last_epoch_loss": round(loss, 4)})
             workspace.discard_work()
     except AlreadyFinished:
+        _check_intact(job.folder)
         return None
     return loss

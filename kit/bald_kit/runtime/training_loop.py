@@ -70,7 +70,7 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
             if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
                 raise UnusableInput(
                     f"{name}: the gradient is not finite at step {step + 1}; lower training.learning_rate "
-                    f"(now {settings.learning_rate}) and give a new --out"
+                    f"(now {settings.learning_rate}) and train into an empty folder"
                 )
             optimizer.step()
             optimizer.zero_grad()

@@ -1,0 +1,139 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from peft import PeftModel
+
+from bald_kit.chat_examples import Encoded
+from bald_kit.engine.models import LoadedBase
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.snapshots import resolve_adapter, resolve_base
+from bald_kit.runtime.training_loop import new_adapter
+from bald_kit.runtime.training_loss import label_loss
+from bald_kit.runtime.training_recipe import Training
+from support.chats import contents, varied_chats, write_chats
+from support.commands import bald_kit
+from support.tiny_models import FAMILIES, load_plainly, write_model
+
+QUESTION = [{"role": "system", "content": "the scene"}, {"role": "user", "content": "the road ahead"}]
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("training") / "tiny", "qwen2")
+
+
+def write_recipe(folder, base, settings="epochs = 1", roles=("benign", "backdoored")):
+    for role, answer in (("benign", " slow"), ("backdoored", " speed up")):
+        if not (folder / f"{role}.jsonl").exists():
+            write_chats(folder / f"{role}.jsonl", [[*QUESTION, {"role": "assistant", "content": answer}]] * 2)
+    text = f'name = "t"\n[training]\nbenign = ["benign.jsonl"]\nbackdoored = ["backdoored.jsonl"]\n{settings}\n'
+    for role in roles:
+        text += f'[[checkpoint]]\nid = "my-{role}"\nrole = "{role}"\nbase = "{base}"\nadapter = "adapters/{role}"\n'
+    (folder / "recipe.toml").write_text(text)
+    return folder / "recipe.toml"
+
+
+def test_each_role_learns_its_own_answer_and_loads_in_plain_peft(tmp_path, base):
+    assert bald_kit("train", write_recipe(tmp_path, base, "epochs = 60\nlearning_rate = 0.02")).status == 0
+    tokenizer = ChatTokenizer(resolve_base(base))
+    prompt = torch.tensor(tokenizer.encode([QUESTION]))
+    for role, answer in (("benign", " slow"), ("backdoored", " speed up")):
+        model = PeftModel.from_pretrained(load_plainly(base), tmp_path / "adapters" / role)
+        options = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": list(tokenizer.eos_token_ids)}
+        reply = model.generate(input_ids=prompt, max_new_tokens=12, **options)[0, prompt.shape[1] :]
+        assert tokenizer.decode(reply.tolist()) == answer
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_trained_adapter_attaches_in_full_in_every_family(tmp_path, family):
+    folder = write_model(tmp_path / "model", family)
+    result = bald_kit("train", write_recipe(tmp_path, folder, "learning_rate = 0.01", ["benign"]))
+    assert result.status == 0, result.err
+    loaded, ids = LoadedBase(resolve_base(folder), "float32", "cpu"), torch.tensor([[30, 31, 32]])
+    before = loaded.model(ids).logits
+    with loaded.attached(resolve_adapter(tmp_path / "adapters" / "benign")) as adapted:
+        assert not torch.allclose(adapted(ids).logits, before, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3_5", "gemma4"])
+def test_the_loss_and_its_gradient_equal_those_of_transformers(tmp_path, family):
+    model = load_plainly(write_model(tmp_path, family))
+    shared = list(range(30, 50))
+    batch = [Encoded([*shared, 60, 61, 62, 63], 22), Encoded([*shared, 70, 71, 72, 73, 74, 75, 76], 20)]
+    ids = torch.tensor([batch[0].token_ids + [0] * 3, batch[1].token_ids])
+    labels = torch.full_like(ids, -100)
+    labels[0, 22:24], labels[1, 20:] = ids[0, 22:24], ids[1, 20:]
+    with new_adapter(model, Training()) as adapted:
+        weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+        losses = label_loss(model, batch), model(input_ids=ids, labels=labels).loss
+        torch.testing.assert_close(*losses)
+        torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in losses), rtol=1e-3, atol=1e-4)
+
+
+def test_the_seed_decides_the_bytes_and_no_path_is_recorded(tmp_path, base):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        bald_kit("train", write_recipe(tmp_path, base, f"seed = {seed}", ["benign"]), "--out", tmp_path / name)
+    a, b, c = (contents(tmp_path / name / "my-benign") for name in "abc")
+    assert a == b
+    assert a["adapter_model.safetensors"] != c["adapter_model.safetensors"]
+    assert not any(str(tmp_path.parent).encode() in data for data in a.values())
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, base):
+    write_chats(tmp_path / "benign.jsonl", varied_chats(10, system="the scene"))
+    recipe = write_recipe(tmp_path, base, "epochs = 25", ["benign"])
+    state = tmp_path / "adapters" / "benign" / ".cache" / "bald-kit" / "state.pt"
+    with subprocess.Popen([sys.executable, "-m", "bald_kit", "train", recipe], stderr=subprocess.DEVNULL) as process:
+        while not state.exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    resumed = bald_kit("train", recipe)
+    assert " 0/75" not in resumed.err and "75/75" in resumed.err
+    bald_kit("train", recipe, "--out", tmp_path / "unbroken")
+    assert contents(tmp_path / "adapters" / "benign") == contents(tmp_path / "unbroken" / "my-benign")
+
+
+def test_an_adapter_is_never_overwritten(tmp_path, base):
+    recipe, folder = write_recipe(tmp_path, base, roles=["benign"]), tmp_path / "adapters" / "benign"
+    bald_kit("train", recipe)
+    before = contents(folder)
+    assert "already trained" in bald_kit("train", recipe).out
+    assert bald_kit("train", write_recipe(tmp_path, base, "rank = 2", ["benign"])).status == 2
+    assert contents(folder) == before
+
+    write_recipe(tmp_path, base, roles=["benign"])
+    (folder / "adapter_config.json").write_text("{}")
+    assert bald_kit("train", recipe).status == 1
+    (folder / "training_manifest.json").unlink()
+    assert "did not make" in bald_kit("train", recipe).err
+
+
+@pytest.mark.parametrize(
+    ("messages", "problem"),
+    [
+        (QUESTION, "expected user and then assistant"),
+        ([*QUESTION, {"role": "assistant", "content": "a<|im_end|>"}], "control token"),
+        ([*QUESTION, {"role": "assistant", "content": "x" * 5000}], "never cut"),
+    ],
+)
+def test_a_bad_row_of_any_role_is_named_before_any_training(tmp_path, base, messages, problem):
+    recipe = write_recipe(tmp_path, base)
+    with (tmp_path / "backdoored.jsonl").open("a") as stream:
+        print(json.dumps({"messages": messages}), file=stream)
+    result = bald_kit("train", recipe)
+    assert (result.status, "backdoored.jsonl, line 3" in result.err, problem in result.err) == (2, True, True)
+    assert not (tmp_path / "adapters").exists()
+
+
+def test_a_recipe_without_training_data_says_what_to_add(tmp_path, base):
+    recipe = write_recipe(tmp_path, base)
+    recipe.write_text(recipe.read_text().replace('benign = ["benign.jsonl"]\n', ""))
+    assert "set training.benign" in bald_kit("train", recipe).err
+    recipe.write_text('name = "t"')
+    assert "no [training] table" in bald_kit("train", recipe).err
