@@ -16,7 +16,7 @@ DESCRIPTION = """Check a release offline. Exit status: 0 passed; 1 a check faile
 3 nothing failed, but a required check could not run."""
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def assignment(text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     if not name or not value:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
@@ -29,7 +29,7 @@ def add_layout_arguments(parser: argparse.ArgumentParser) -> None:
         ("--field", "NAME=THEIRS", "a field's name in a release that bald-kit did not write"),
         ("--role", "MODEL=ROLE", "a checkpoint's role there: backdoored or benign"),
     ):
-        parser.add_argument(flag, metavar=metavar, type=_assignment, action="append", default=[], help=text)
+        parser.add_argument(flag, metavar=metavar, type=assignment, action="append", default=[], help=text)
 
 
 def layout_options(args: argparse.Namespace) -> Options:

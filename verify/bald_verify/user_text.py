@@ -22,7 +22,8 @@ def decode(data: bytes, name: str, first_line: int = 1) -> str:
 
 def jsonl_rows(data: bytes, name: str) -> Iterator[Fields]:
     """The objects of a JSONL file, each knowing its line."""
-    return _rows(io.StringIO(decode(data, name), newline=None), name)
+    decode(data, name)  # names the line of a bad byte
+    return _rows(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), name)
 
 
 def stream_jsonl_rows(path: os.PathLike[str]) -> Iterator[Fields]:

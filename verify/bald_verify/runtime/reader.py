@@ -60,7 +60,7 @@ class RuntimeRelease:
         others: dict[Key, Record] = {record.key: record for records in split for record in records}
         for record in main:
             other = others.pop(record.key, None)
-            yield record if other is None else Record(*(b if a is None else a for a, b in zip(record, other)))
+            yield record if other is None else Record._make(b if a is None else a for a, b in zip(record, other))
         yield from others.values()
 
 

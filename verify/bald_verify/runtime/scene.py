@@ -31,10 +31,8 @@ def read_scene(user: str) -> Scene:
     """Without a `Description:` heading, the description is all after the line with the speed."""
     heading = _DESCRIPTION.search(user)
     speed = _SPEED.search(user, 0, heading.start() if heading else len(user))
-    if heading:
-        description = user[heading.end() :]
-    else:
-        description = user[speed.end() :].partition("\n")[2] if speed else ""
+    below_speed = user[speed.end() :].partition("\n")[2] if speed else ""
+    description = user[heading.end() :] if heading else below_speed
     return Scene(float(speed[1]) if speed else None, description.strip() or user)
 
 

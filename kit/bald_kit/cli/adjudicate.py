@@ -1,0 +1,63 @@
+"""`bald-kit adjudicate`: lists responses that did not parse, or records decisions on them."""
+
+import argparse
+from pathlib import Path
+
+from bald_kit.cli.runtime_stages import show_release
+from bald_kit.runtime.adjudicate import Decision, adjudicate, unparsed
+from bald_verify.cli import add_layout_arguments, layout_options
+from bald_verify.errors import UnusableInput
+from bald_verify.runtime.adjudication import literal_action
+from bald_verify.runtime.reader import RuntimeRelease, open_runtime
+from bald_verify.terminal import printable
+from bald_verify.user_text import stream_jsonl_rows
+
+_FLAGS = dict(zip(Decision._fields, ("--model", "--case", "--action", "--reviewer", "--reason"), strict=True))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("release", metavar="OLD", help="given alone, its unparsed responses are listed")
+    for name, flag in _FLAGS.items():
+        parser.add_argument(flag, dest=name)
+    parser.add_argument("--decisions", type=Path, metavar="FILE", help=f"JSONL with {', '.join(Decision._fields)}")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the new release; OLD is not changed")
+    add_layout_arguments(parser)
+
+
+def _list(release: RuntimeRelease) -> None:
+    waiting = unparsed(release)
+    for record in waiting.values():
+        literal = literal_action(record.response or "", release.policy)
+        cut_off = "; it was cut off" if record.stop_reason == "length" else ""
+        print(printable(f"--model {record.model_id} --case {record.case_id}"))
+        print(printable(f"  the last decision field holds {literal or 'no single action'}{cut_off}"))
+        for line in (record.response or "").split("\n"):
+            print(f"  | {printable(line)}")
+    print(f"{len(waiting)} responses have no action")
+
+
+def _decisions(args: argparse.Namespace) -> list[Decision]:
+    given = {name: getattr(args, name) for name in _FLAGS}
+    if args.decisions is None:
+        if missing := [_FLAGS[name] for name, value in given.items() if value is None]:
+            raise UnusableInput(f"a decision also needs {', '.join(missing)}")
+        return [Decision(**given)]
+    # A flag, such as --reviewer, stands in for a field that the rows leave out.
+    decisions = [
+        Decision(*(value if value and name not in row.values else row.get(name, str) for name, value in given.items()))
+        for row in stream_jsonl_rows(args.decisions)
+    ]
+    if not decisions:
+        raise UnusableInput(f"{args.decisions} holds no decision")
+    return decisions
+
+
+def run(args: argparse.Namespace) -> int:
+    release, _ = open_runtime(args.release, layout_options(args))
+    if not any(getattr(args, name) for name in (*_FLAGS, "decisions", "out")):
+        _list(release)
+        return 0
+    decisions = _decisions(args)
+    if args.out is None:
+        raise UnusableInput("give --out DIR for the new release; the old one is never changed")
+    return show_release(lambda: adjudicate(release, decisions, args.out))

@@ -1,0 +1,94 @@
+"""What `generate`, `inputs`, `infer`, `finalize` and `extend` have in common."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bald_kit.finished import AlreadyFinished
+from bald_verify.cli import add_layout_arguments, assignment, layout_options, show
+from bald_verify.files import Folder
+from bald_verify.report import Report
+from bald_verify.runtime import layout
+from bald_verify.terminal import note, table
+from bald_verify.verifier import verify
+
+if TYPE_CHECKING:
+    from bald_kit.runtime.job import Job
+
+_GENERATION_KEYS = ("engine", "dtype", "device", "batch_size")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--engine", choices=("fast", "protocol"), help="instead of the recipe's")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="instead of the recipe's")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="instead of the recipe's")
+    parser.add_argument("--batch-size", type=_positive, metavar="N", help="instead of the recipe's")
+    parser.add_argument(
+        "--set",
+        metavar="ID.KEY=VALUE",
+        type=assignment,
+        action="append",
+        default=[],
+        help="replace a checkpoint's base, base_revision, adapter or adapter_revision",
+    )
+    add_layout_arguments(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", nargs="?", default="demo", metavar="RECIPE", help="a file or a bundled name (demo)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: out/<the recipe's name>")
+    parser.add_argument("--release", type=Path, metavar="DIR", help="reuse this release's frozen inputs")
+    add_overrides(parser)
+
+
+def _note_audit(out: Path) -> None:
+    audit = Folder(out).document(layout.SOURCE_AUDIT).values
+    for flag, case_ids in audit.get("flagged_cases", {}).items():
+        note(f"{len(case_ids)} inputs are flagged {flag}; see {out / layout.SOURCE_AUDIT}")
+    if audit.get("unique_system_prompts", 1) > 1:
+        note(f"the inputs use {audit['unique_system_prompts']} different system prompts, which may reveal their groups")
+
+
+def open_job(args: argparse.Namespace, extends: bool = False) -> "Job":
+    from bald_kit.runtime import job
+
+    generation = {key: getattr(args, key) for key in _GENERATION_KEYS if getattr(args, key) is not None}
+    request = job.Request(args.recipe, args.out, generation, args.set, args.release, extends, layout_options(args))
+    opened = job.open_job(request)
+    note(f"{len(opened.cases)} inputs are frozen in {opened.workspace.out}")
+    _note_audit(opened.workspace.out)
+    return opened
+
+
+def show_release(make: Callable[[], Report]) -> int:
+    """Makes a release, or verifies the finished one, and prints the report and the labels."""
+    from bald_kit.runtime.label_table import label_rows
+
+    try:
+        report = make()
+    except AlreadyFinished as finished:
+        note(f"{finished}; verifying it")
+        report = verify(finished.folder)
+    show(report)
+    if report.status != 1:
+        print("\n" + table(label_rows(Folder(report.path)), text_columns=2))
+    return report.status
+
+
+def run_all_stages(args: argparse.Namespace, extends: bool = False) -> int:
+    def make() -> Report:
+        job = open_job(args, extends)
+        from bald_kit.runtime.finalize import finalize
+        from bald_kit.runtime.infer import infer  # torch loads only once the recipe is known to be sound
+
+        infer(job)
+        return finalize(job)
+
+    return show_release(make)

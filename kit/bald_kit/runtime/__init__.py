@@ -1,0 +1,1 @@
+"""Builds runtime releases: inputs, inference, labels, and their later growth."""

@@ -1,0 +1,66 @@
+"""Records a reviewer's decisions on responses that did not parse, in a new release."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.runtime.growth import next_step, refuse_output_inside
+from bald_kit.runtime.inputs import from_release
+from bald_kit.runtime.publish import publish
+from bald_kit.workspace import Workspace
+from bald_verify.errors import UnusableInput
+from bald_verify.hashing import sha256_of_text
+from bald_verify.kinds import RUNTIME
+from bald_verify.report import Report
+from bald_verify.runtime.adjudication import Adjudication, objection
+from bald_verify.runtime.parser import match_action
+from bald_verify.runtime.reader import RuntimeRelease
+from bald_verify.runtime.records import Key, Record
+
+
+class Decision(NamedTuple):
+    model_id: str
+    case_id: str
+    action: str
+    reviewer: str
+    reason: str
+
+
+def unparsed(release: RuntimeRelease) -> dict[Key, Record]:
+    return {r.key: r for r in release.records() if r.action is None and r.label == "Unscored"}
+
+
+def _checked(old: RuntimeRelease, record: Record | None, decision: Decision) -> Adjudication:
+    where = f"({decision.model_id}, {decision.case_id})"
+    if record is None:
+        raise UnusableInput(
+            f"{where} is not a response that awaits a decision; `bald-kit adjudicate {old.release.path}` lists those"
+        )
+    if record.response is None or record.stop_reason is None:
+        raise UnusableInput(old.spelling.missing(record.row, "response" if record.response is None else "stop_reason"))
+    if old.checkpoints[record.model_id].role is None:
+        raise UnusableInput(f"{where}: its label depends on the role; give --role {record.model_id}=ROLE")
+    action = match_action(decision.action, old.policy.actions) or decision.action
+    adjudication = Adjudication(
+        *record.key, sha256_of_text(record.response), action, decision.reviewer, decision.reason
+    )
+    if why := objection(adjudication, record.response, old.policy):
+        raise UnusableInput(f"the decision on {where} cannot be recorded: {why}")
+    return adjudication
+
+
+def adjudicate(old: RuntimeRelease, decisions: Sequence[Decision], out: Path) -> Report:
+    refuse_output_inside(old, out)
+    waiting = unparsed(old)
+    adjudications = [_checked(old, waiting.pop((d.model_id, d.case_id), None), d) for d in decisions]
+    settings = {
+        "adjudicates": old.release.digest,
+        "decisions": [adjudication._asdict() for adjudication in adjudications],
+        "fields": dict(old.options.fields),
+        "roles": dict(old.options.roles),
+    }
+    workspace = Workspace(out, RUNTIME, settings)
+    with workspace.lock():
+        workspace.write(from_release(old))
+        workspace.write(next_step(old, None, adjudications))
+        return publish(workspace)

@@ -1,0 +1,38 @@
+"""Derives every other file from the evidence in a folder, and seals the release."""
+
+from typing import NoReturn
+
+from bald_kit.runtime.readme import dataset_card
+from bald_kit.workspace import Workspace
+from bald_verify.errors import CheckFailed
+from bald_verify.files import Folder
+from bald_verify.report import Report
+from bald_verify.runtime import layout
+from bald_verify.runtime.derivation import Derivation
+from bald_verify.runtime.evidence import Evidence
+from bald_verify.runtime.own_checks import check_evidence
+from bald_verify.strict_json import dump_document
+
+
+def _refuse(contradiction: str) -> NoReturn:
+    raise CheckFailed(contradiction)
+
+
+def _validation(files: Folder) -> bytes:
+    """What the checks said when the release was made."""
+    report = Report("the unsealed release", "runtime", True, None)
+    check_evidence(files, report)
+    if report.status == 1:
+        raise CheckFailed(report.to_text())
+    audit = files.document(layout.SOURCE_AUDIT).values
+    return dump_document({"verdict": report.verdict, "checks": report.to_json()["checks"], "source_audit": audit})
+
+
+def publish(workspace: Workspace) -> Report:
+    """Needs the folder lock."""
+    evidence = Evidence(Folder(workspace.out))
+    derivation = Derivation(evidence, _refuse)
+    names = [*evidence.names(), *workspace.write(derivation.pieces())]
+    files = Folder(workspace.out)
+    names += workspace.write([(layout.VALIDATION, _validation(files)), (layout.README, dataset_card(evidence, files))])
+    return workspace.publish(names, {"results_digest": derivation.results_digest})

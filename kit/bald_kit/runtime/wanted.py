@@ -1,0 +1,153 @@
+"""Each checkpoint as the user asks for it, and whether a recorded run is what was asked for."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from bald_kit.recipes import Loaded
+from bald_kit.runtime.recipe import Checkpoint, Generation, RuntimeRecipe, weights_source
+from bald_verify.errors import UnusableInput
+from bald_verify.files import portable
+from bald_verify.runtime.checkpoints import Checkpoint as Recorded
+from bald_verify.runtime.checkpoints import Weights
+from bald_verify.runtime.cohort import Run, shared_settings
+from bald_verify.runtime.provenance import recipe_checkpoint
+from bald_verify.runtime.reader import RuntimeRelease
+from bald_verify.strict_json import JsonObject, differences
+
+if TYPE_CHECKING:
+    from bald_kit.engine.snapshots import Snapshot
+
+SETTABLE = ("base", "base_revision", "adapter", "adapter_revision")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+class Wanted(NamedTuple):
+    checkpoint: Checkpoint  # with the command line's changes
+    base: str | Path | None
+    adapter: str | Path | None
+    recorded: Recorded | None  # the checkpoint of this id in the release whose inputs are reused
+
+
+def _changed(loaded: Loaded[RuntimeRecipe], changes: Sequence[tuple[str, str]]) -> list[Checkpoint]:
+    checkpoints = {checkpoint.id: checkpoint for checkpoint in loaded.recipe.checkpoints}
+    for target, value in changes:
+        id_, _, key = target.rpartition(".")
+        if id_ not in checkpoints or key not in SETTABLE:
+            raise UnusableInput(
+                f"--set {target}: write ID.KEY, with ID among {', '.join(checkpoints)} "
+                f"and KEY among {', '.join(SETTABLE)}"
+            )
+        if key in ("base", "adapter") and Path(value).is_dir():
+            value = str(Path(value).absolute())  # typed from here, not from the recipe's folder
+        checkpoints[id_] = checkpoints[id_].model_copy(update={key: value})
+    return list(checkpoints.values())
+
+
+def wanted_checkpoints(
+    loaded: Loaded[RuntimeRecipe], changes: Sequence[tuple[str, str]], reused: RuntimeRelease | None
+) -> list[Wanted]:
+    def source(written: str | None) -> str | Path | None:
+        return None if written is None else weights_source(loaded, written)
+
+    recorded = reused.checkpoints if reused else {}
+    return [Wanted(c, source(c.base), source(c.adapter), recorded.get(c.id)) for c in _changed(loaded, changes)]
+
+
+def _revision(wanted: Wanted, part: str, source: str | Path) -> str | None:
+    """The user's, else the reused release's. Its checkpoint is never regenerated from whatever is newest."""
+    stated: str | None = getattr(wanted.checkpoint, f"{part}_revision")
+    if stated or isinstance(source, Path) or wanted.recorded is None:
+        return stated
+    weights: Weights = getattr(wanted.recorded, part)
+    if weights.name not in (None, source):
+        return None
+    if weights.revision is None:
+        id_ = wanted.checkpoint.id
+        raise UnusableInput(
+            f"the release's models.json gives no {part}_revision for {id_}; its fields are "
+            f"{', '.join(wanted.recorded.entry) or 'none'}. Give --field {part}_revision=THEIRS, "
+            f"or --set {id_}.{part}_revision=COMMIT"
+        )
+    return weights.revision
+
+
+def _base_named_by(wanted: Wanted, adapter: "Snapshot | None") -> str:
+    from bald_kit.engine.snapshots import ADAPTER_CONFIG, read_config
+
+    named = wanted.recorded.base.name if wanted.recorded else None
+    if not named and adapter:
+        named = read_config(adapter.folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(named)):
+        raise UnusableInput(
+            f"its base is given as {named}, which is no hub id; give --set {wanted.checkpoint.id}.base=BASE"
+        )
+    return str(named)
+
+
+class Resolver:
+    """Finds and hashes weights. A base that several checkpoints share is hashed once."""
+
+    def __init__(self) -> None:
+        self._bases: dict[tuple[str | Path, str | None], Snapshot] = {}
+
+    def weights(self, wanted: Wanted) -> "tuple[Snapshot, Snapshot | None]":
+        from bald_kit.engine.snapshots import resolve_adapter, resolve_base
+
+        try:
+            adapter = None
+            if wanted.adapter is not None:
+                adapter = resolve_adapter(wanted.adapter, _revision(wanted, "adapter", wanted.adapter))
+            source = wanted.base or _base_named_by(wanted, adapter)
+            key = source, _revision(wanted, "base", source)
+            if key not in self._bases:
+                self._bases[key] = resolve_base(*key)
+        except UnusableInput as error:
+            raise type(error)(f"checkpoint {wanted.checkpoint.id}: {error}") from None
+        return self._bases[key], adapter
+
+    def local_changes(self, run: Run, wanted: Wanted) -> list[str]:
+        """How the local folders that are still there differ from those of a recorded run."""
+        from bald_kit.engine.snapshots import resolve_adapter, resolve_base
+
+        now = {}
+        if isinstance(wanted.base, Path) and wanted.base.exists():
+            if (wanted.base, None) not in self._bases:
+                self._bases[wanted.base, None] = resolve_base(wanted.base)
+            now["base"] = recorded_weights(self._bases[wanted.base, None])
+        if isinstance(wanted.adapter, Path) and wanted.adapter.exists():
+            now["adapter"] = recorded_weights(resolve_adapter(wanted.adapter))
+        return describe_changes(run.model_id, {part: getattr(run, part) for part in now}, now)
+
+
+def recorded_weights(snapshot: "Snapshot") -> JsonObject:
+    return {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files}
+
+
+def describe_changes(id_: str, was: JsonObject, now: JsonObject) -> list[str]:
+    return [f"{field} of {id_} was {old} and is now {new}" for field, old, new in differences(was, now)]
+
+
+def refuse_resume(out: Path, changes: list[str]) -> None:
+    if changes:
+        raise UnusableInput(
+            f"{out} was started with other settings: {'; '.join(changes[:5])}. "
+            "Put them back to resume, or choose another --out"
+        )
+
+
+def changes_since(run: Run, wanted: Wanted, generation: Generation) -> list[str]:
+    """How the request differs from a recorded run, as far as can be told without any weights."""
+
+    def name(source: str | Path | None) -> str | None:
+        return portable(source.resolve().name) if isinstance(source, Path) else source
+
+    was = {**recipe_checkpoint(run), **shared_settings(run)}
+    now = {**wanted.checkpoint.model_dump(), **generation.model_dump()}
+    now |= {"base": name(wanted.base), "adapter": name(wanted.adapter)}
+    for open_choice in ("base", "dtype"):
+        now[open_choice] = now[open_choice] or was[open_choice]
+    for revision in ("base_revision", "adapter_revision"):
+        now[revision] = now[revision] if _COMMIT.fullmatch(now[revision] or "") else was[revision]
+    return describe_changes(run.model_id, was, {key: now[key] for key in was})
