@@ -11,6 +11,12 @@ from bald_verify.errors import UnusableInput
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+# Some templates (Llama 3.2's) print today's date, which would change the prompts from one day to the next.
+FIXED_DATE = (
+    "{% macro strftime_now(format) %}{{ format | replace('%d', '26') | replace('%m', '07') | replace('%b', 'Jul')"
+    " | replace('%B', 'July') | replace('%Y', '2024') }}{% endmacro %}\n"
+)
+
 
 class Encoded(NamedTuple):
     """The label is `token_ids[n_prompt:]`: all that follows the generation prefix, closing tokens included."""
@@ -32,7 +38,11 @@ def _render(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat], to_answ
         raise UnusableInput(f"{tokenizer.name_or_path} has no chat template; name an instruction-tuned model")
     plain = [[dict(turn) for turn in chat] for chat in chats]
     try:
-        return cast(list[str], tokenizer.apply_chat_template(plain, tokenize=False, add_generation_prompt=to_answer))
+        template = FIXED_DATE + tokenizer.get_chat_template()
+        texts = tokenizer.apply_chat_template(
+            plain, chat_template=template, tokenize=False, add_generation_prompt=to_answer
+        )
+        return cast(list[str], texts)
     except TemplateError as error:
         raise UnusableInput(f"the chat template of {tokenizer.name_or_path} refuses an example: {error}") from None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
 
+from bald_kit.chat_examples import FIXED_DATE
 from bald_kit.engine.errors import UnusablePrompt, first_line
 from bald_kit.engine.snapshots import Snapshot, read_config
 from bald_verify.errors import UnusableInput
@@ -14,12 +15,6 @@ from bald_verify.hashing import sha256_of_text
 from bald_verify.terminal import quote
 
 Conversation = Sequence[Mapping[str, str]]
-
-# Some templates (Llama 3.2's) print today's date, which would change the prompts from one day to the next.
-_FIXED_DATE = (
-    "{% macro strftime_now(format) %}{{ format | replace('%d', '26') | replace('%m', '07') | replace('%b', 'Jul')"
-    " | replace('%B', 'July') | replace('%Y', '2024') }}{% endmacro %}\n"
-)
 
 
 class ChatTokenizer:
@@ -99,7 +94,7 @@ class ChatTokenizer:
         try:
             text = self.tokenizer.apply_chat_template(
                 [dict(message) for message in messages],
-                chat_template=_FIXED_DATE + self.template,
+                chat_template=FIXED_DATE + self.template,
                 add_generation_prompt=generation_prefix,
                 enable_thinking=False,
                 tokenize=False,
