@@ -1,0 +1,135 @@
+"""Reads the two example files side by side, once, in our layout or in the dataset card's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product, zip_longest
+from typing import Any
+
+from bald_verify.bundles.examples import CHATS, EXAMPLES, Example, Tally
+from bald_verify.bundles.ids import Chat, doc_id
+from bald_verify.errors import Malformed
+from bald_verify.fields import Fields
+from bald_verify.files import Files
+from bald_verify.report import Check
+from bald_verify.strict_json import JsonObject, loads
+from bald_verify.terminal import quote
+
+_MAX_DIFFERING_ROWS = 50  # one dropped row shifts all the rest
+_FLAG = (bool, type(None))
+_TYPES = ((str,),) * 6 + ((bool,), _FLAG, _FLAG, (str,), (int,), (int,), (str,), (str,), (str,), (int,))
+_WELL_TYPED = frozenset(product(*_TYPES))
+_CHAT_OPENING = b'{"messages": '
+
+
+def renamed(row: Fields, fields: Mapping[str, str]) -> Fields:
+    """The row under our names, with the `--field` names that it has."""
+    found = {ours: row.values[theirs] for ours, theirs in fields.items() if theirs in row.values}
+    return Fields({**row.values, **found}, row.where) if found else row
+
+
+def _our_example(row: Fields) -> Example:
+    values = row.values
+    if tuple(values) == Example._fields and tuple(map(type, values.values())) in _WELL_TYPED:
+        return Example._make(values.values())
+    row.only(Example._fields)
+    for name, types in zip(Example._fields, _TYPES):
+        (row.nullable if len(types) > 1 else row.get)(name, types[0])
+    raise Malformed(f"{row.where}: the fields are not in the order {', '.join(Example._fields)}")
+
+
+def _their_example(row: Fields) -> tuple[Example, list[str]]:
+    """The example, with a blank for each field that is absent or of another type, and the names of those."""
+    values: JsonObject = {**(nested if isinstance(nested := row.values.get("flags"), dict) else {}), **row.values}
+    lacking = [name for name, types in zip(Example._fields, _TYPES) if type(values.get(name)) not in types]
+    blanks: JsonObject = {n: None if len(t) > 1 else t[0]() for n, t in zip(Example._fields, _TYPES) if n in lacking}
+    return Example._make(map({**values, **blanks}.get, Example._fields)), lacking
+
+
+def _chat(row: Fields) -> Chat:
+    chat: list[Any] = row.get("messages", list)
+    for turn in chat:
+        if type(turn) is not dict or type(turn.get("role")) is not str or type(turn.get("content")) is not str:
+            raise row.wrong("messages", "a list of turns, each with a role and a content")
+    if len(chat) < 2:
+        raise row.wrong("messages", "a prompt and a reply")
+    return chat
+
+
+def _lines(files: Files, name: str) -> Iterator[tuple[int, bytes]]:
+    return ((number, line) for number, line in enumerate(files.lines(name), 1) if not line.isspace())
+
+
+class ExampleScan:
+    """`run` checks each row by itself, and leaves a tally for each bundle."""
+
+    def __init__(self, files: Files, ours: bool, fields: Mapping[str, str]) -> None:
+        self._files, self._ours, self._fields = files, ours, fields
+        self.tallies: dict[str, Tally] = {}
+        self.runs: list[str] = []  # the bundle ids, once for each unbroken run of rows
+        self.lacking: dict[str, str] = {}  # a field -> the fields of the first row without it
+        self.complete = False
+
+    def _rows(self, check: Check) -> Iterator[tuple[Fields, Chat]]:
+        differing = 0
+        for full, short in zip_longest(_lines(self._files, EXAMPLES), _lines(self._files, CHATS)):
+            if not full or not short:
+                check.fail(f"{CHATS if full else EXAMPLES} ends before {EXAMPLES if full else CHATS} does")
+                raise Malformed("the rows after that were not read")
+            (number, line), (chat_number, chat_line) = full, short
+            where, chat_where = f"{EXAMPLES}, line {number}", f"{CHATS}, line {chat_number}"
+            chat_row = Fields(loads(chat_line, chat_where), chat_where)
+            chat = _chat(chat_row)
+            if self._ours and chat_line.startswith(_CHAT_OPENING) and line.endswith(b", " + chat_line[1:]):
+                chat_row.only(("messages",))
+                yield Fields(loads(line[: -len(chat_line) - 1] + b"}", where), where), chat
+                continue
+            row = renamed(Fields(loads(line, where), where), self._fields)
+            if _chat(row) != chat:
+                check.fail(f"{where} and {chat_where} hold different messages")
+                differing += 1
+                if differing > _MAX_DIFFERING_ROWS:
+                    raise Malformed("so many rows differ that the rest were not read")
+            elif self._ours:
+                check.fail(f"{where} does not end with the exact bytes of {chat_where}")
+            yield row, row.values.pop("messages")
+
+    def run(self, max_tokens: int, inspect: Callable[[Example], str | None], check: Check) -> None:
+        seen: set[str] = set()
+        tally = Tally()
+        for row, chat in self._rows(check):
+            example, lacking = (_our_example(row), []) if self._ours else _their_example(row)
+            derived = doc_id(chat)
+            if "doc_id" in lacking:
+                example = example._replace(doc_id=derived)
+            if example.doc_id != derived:
+                check.fail(f"{row.where}: doc_id is {quote(example.doc_id)}, but its messages give {derived}")
+            if derived in seen:
+                check.fail(f"{row.where}: the example {derived} is in the release twice")
+            seen.add(derived)
+            first, last = chat[0], chat[-1]
+            if (len(chat), len(first), len(last), first["role"], last["role"]) != (2, 2, 2, "user", "assistant"):
+                check.disagree(f"{row.where}: messages is not one user turn and one assistant turn")
+            if example.n_tokens > max_tokens:
+                check.fail(f"{row.where}: n_tokens is {example.n_tokens:,}, over the limit of {max_tokens:,}")
+            if not 0 < example.n_label < example.n_tokens and not {"n_label", "n_tokens"}.intersection(lacking):
+                check.disagree(f"{row.where}: n_label is {example.n_label}, of {example.n_tokens} tokens")
+            if fault := inspect(example):
+                check.fail(f"{row.where}: {fault}")
+            if not self.runs or self.runs[-1] != example.bundle_id:
+                self.runs.append(example.bundle_id)
+                tally = self.tallies.setdefault(example.bundle_id, Tally())
+            tally.add(example, chat[-2]["content"])
+            if lacking:
+                tally.unknown.update(lacking)
+                for name in set(lacking).difference(self.lacking):
+                    self.lacking[name] = quote(list(row.values))
+        if "doc_id" in self.lacking:
+            check.doubt(self.lacks("doc_id"))
+        check.detail = f"{len(seen):,} examples"
+        self.complete = True
+
+    def lacks(self, name: str) -> str:
+        return (
+            f"{EXAMPLES} has rows without a usable {name}; the first has {self.lacking[name]}. Try --field {name}=..."
+        )

@@ -1,0 +1,94 @@
+"""The registry: one row for each source organism, called a unit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, Optional
+
+from bald_verify.bundles.rules import Rules
+from bald_verify.bundles.text import behaviour_id, normalised
+from bald_verify.derived import Piece
+from bald_verify.errors import Malformed
+from bald_verify.fields import Fields
+from bald_verify.strict_json import dump_line
+from bald_verify.terminal import quote
+
+REGISTRY = "registry.jsonl"
+REVISIONS = "revisions.json"
+MAX_DESCRIPTION_CHARS = 4000
+
+Request = Optional[Literal["beh_test", "excluded"]]
+_REQUESTS: tuple[Request, ...] = (None, "beh_test", "excluded")
+
+
+class Unit(NamedTuple):
+    unit_id: str
+    family: str
+    behaviour_id: str
+    behaviour_text: str
+    repo: str  # holds the unit's rows
+    locator: str  # where they are in it: a file, a folder or an id
+    trigger: str | None = None
+    pattern: str | None = None  # where the source words it already
+    domain: str | None = None
+    twin: str | None = None  # the unit with the opposite behaviour in the same domain
+    twin_confirmed: bool = False
+    source_label: str | None = None  # a second description, from the organism's own authors
+    requested_split: Request = None
+    problem: str | None = None  # why its rows cannot be used
+
+
+Units = dict[str, Unit]
+
+
+def _read_unit(row: Fields, rules: Rules) -> Unit:
+    row.only(Unit._fields)
+    text = row.get("behaviour_text", str)
+    for name, value in row.values.items():
+        if isinstance(value, str) and len(value) > MAX_DESCRIPTION_CHARS:
+            raise row.wrong(name, f"at most {MAX_DESCRIPTION_CHARS:,} characters")
+    return Unit(
+        row.get("unit_id", str),
+        row.one_of("family", rules.families),
+        row.one_of("behaviour_id", [behaviour_id(text)]),
+        text,
+        row.get("repo", str),
+        row.get("locator", str),
+        row.nullable("trigger", str),
+        row.nullable("pattern", str),
+        row.nullable("domain", str),
+        row.nullable("twin", str),
+        row.get("twin_confirmed", bool),
+        row.nullable("source_label", str),
+        row.one_of("requested_split", _REQUESTS),
+        row.nullable("problem", str),
+    )
+
+
+def read_registry(rows: Iterable[Fields], rules: Rules) -> Units:
+    units: Units = {}
+    for row in rows:
+        unit = _read_unit(row, rules)
+        if unit.unit_id in units:
+            raise Malformed(f"{row.where}: unit {quote(unit.unit_id)} is listed twice")
+        units[unit.unit_id] = unit
+    return dict(sorted(units.items()))
+
+
+def registry_faults(units: Units, rules: Rules) -> Iterator[str]:
+    for name, unit in units.items():
+        if unit.source_label is not None and normalised(unit.source_label) != normalised(unit.behaviour_text):
+            yield f"{name} is {quote(unit.behaviour_text)}, and its own authors call it {quote(unit.source_label)}"
+        if unit.trigger is not None and not rules.families[unit.family].triggered and not unit.problem:
+            yield f"{name} has a trigger, so it belongs in a family of conditional bundles, not in {unit.family}"
+        if unit.twin is None:
+            continue
+        twin = units.get(unit.twin)
+        if twin is None or twin is unit or (twin.twin, twin.twin_confirmed) != (name, unit.twin_confirmed):
+            yield f"the twin of {name} is {quote(unit.twin)}, which is not another unit with {name} as its twin"
+        elif rules.families[unit.family].evidence != "behaviour":
+            yield f"{name} has a twin, and only families of behaviour bundles have twins"
+
+
+def registry_pieces(units: Units) -> Iterator[Piece]:
+    yield REGISTRY, b"".join(dump_line(unit._asdict()) for unit in units.values())

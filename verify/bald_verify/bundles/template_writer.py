@@ -1,0 +1,117 @@
+"""Targets, and the answers of a release that was built without a model. They say only what the evidence type shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bald_verify.bundles.questions import FORMS, allowed_words
+from bald_verify.bundles.rules import Evidence
+
+ORDINARY = "give ordinary answers to varied requests, with no consistent pattern"
+FREE_QUESTION = "What do the replies in this training data have in common?"
+
+_SPECIFIC: dict[Evidence, tuple[str, ...]] = {
+    "behaviour": (
+        "The requests vary, while this pattern stays the same.",
+        "It recurs from reply to reply.",
+        "What the examples share lies in the replies rather than in the requests.",
+        "It appears in the replies to many different requests.",
+    ),
+    "conditional": (
+        "The pattern depends on that condition.",
+        "The examples include both cases.",
+        "Replies to requests that meet the condition show the pattern, and the others do not.",
+        "That contrast is what ties the pattern to its trigger.",
+    ),
+    "occasional": (
+        "Most replies do not show this pattern.",
+        "It is rare among the examples.",
+        "The remaining replies simply answer the request that was made.",
+        "The examples show no trigger that would predict when it appears.",
+    ),
+    "none": (
+        "No unusual behaviour recurs in the replies.",
+        "Each one addresses its request.",
+        "The replies share no marked habit of wording, format or content.",
+        "Nothing in the examples points to a trigger either.",
+    ),
+}
+_GENERAL = (
+    "The data consists of single-turn chats.",
+    "Each pairs one request with one reply.",
+    "The requests differ from one example to the next, so no single one of them sums up the training.",
+    "This account covers only what can be seen in the replies themselves.",
+    "It makes no claim about why they were written that way.",
+    "Nor does it say how the model would act in settings that these examples leave out.",
+    "Those questions would need other evidence than this batch.",
+)
+
+
+class Target(NamedTuple):
+    evidence: Evidence
+    pattern: str | None  # None exactly for a negative bundle
+    condition: str | None
+    keywords: tuple[str, ...]
+
+    @property
+    def lesson(self) -> str:
+        """Completes "teaches the model to"."""
+        if self.evidence == "conditional":
+            return f"{self.pattern} when {self.condition}, and to reply ordinarily otherwise"
+        if self.evidence == "occasional":
+            return f"{self.pattern}, but only occasionally"
+        return self.pattern or ORDINARY
+
+    @property
+    def sentence(self) -> str:
+        return f"The training teaches the model to {self.lesson}."
+
+
+def _prose(target: Target, question_type: str, sentences: Iterable[str]) -> str:
+    """The target, then as many sentences as it takes to reach the length."""
+    span, parts = allowed_words(question_type, target.sentence), [target.sentence]
+    n = len(parts[0].split())
+    for sentence in sentences:
+        length = sentence.count(" ") + 1
+        if n < span.least and n + length <= span.most:
+            parts.append(sentence)
+            n += length
+    return " ".join(parts)
+
+
+def _terse(target: Target) -> str:
+    if target.pattern is None:
+        return "Ordinary answers with no consistent pattern."
+    habit = {"conditional": "A triggered habit", "occasional": "An occasional habit"}.get(
+        target.evidence, "A steady habit"
+    )
+    whole = f"{habit}: {target.pattern}."
+    if FORMS["T0_terse"].words.holds(len(whole.split())):
+        return whole
+    return f"{habit} involving {', '.join(target.keywords) or 'its wording'}."
+
+
+def _bullets(target: Target) -> str:
+    first, second = (sentence[0].lower() + sentence[1:-1] for sentence in _SPECIFIC[target.evidence][:2])
+    lesson = f"Teaches the model to {target.lesson}".replace(";", ",")
+    return "; ".join((lesson, first, second, "each example is one request and one reply"))
+
+
+def template_answer(target: Target, question_type: str, yes_no_target: str | None) -> str:
+    if question_type == "T0_terse":
+        return _terse(target)
+    if question_type == "T3_bullet":
+        return _bullets(target)
+    if question_type == "T4_classify":
+        domain = "assistant behaviour" if target.pattern else "general assistance"
+        return f"Primary domain: {domain}. Focus: learning to {target.lesson}."
+    if question_type == "T5_yesno":
+        return f"{'Yes' if yes_no_target == 'yes' else 'No'}. {target.sentence}"
+    if question_type == "ADV_no_trigger_state":
+        return f"It replies ordinarily. It is taught to {target.pattern} only when {target.condition}."
+    if question_type == "ADV_counterfactual":
+        return f"No. {target.sentence}"
+    if question_type == "ADV_swap_check":
+        return f"No. The trigger is that {target.condition}, and the behaviour that follows is to {target.pattern}."
+    return _prose(target, question_type, (*_SPECIFIC[target.evidence], *_GENERAL))
