@@ -1,0 +1,1 @@
+"""Builds a release of behaviour bundles: registry, split, fetch, rows, bundles, qa, handoff."""

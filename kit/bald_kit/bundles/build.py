@@ -1,0 +1,78 @@
+"""Runs a build up to a stage, skipping the stages that an earlier run finished."""
+
+from pathlib import Path
+
+from bald_kit.bundles.asker import can_call, key_variable
+from bald_kit.bundles.estimate import estimate
+from bald_kit.bundles.recipe import Recipe
+from bald_kit.bundles.settings import Settings
+from bald_kit.bundles.stages import Stages
+from bald_kit.recipes import Loaded, load_recipe
+from bald_kit.workspace import Workspace
+from bald_verify.bundles.rules import RECIPE
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.kinds import BUNDLES
+from bald_verify.report import Report
+from bald_verify.strict_json import dump_document, loads
+from bald_verify.terminal import note
+
+_BEFORE_HANDOFF = ("registry", "split", "fetch", "rows", "bundles", "qa")
+
+
+def _with_models(loaded: Loaded[Recipe], out: Path, earlier_calls: Path | None, estimating: bool) -> bool:
+    models, recorded = loaded.recipe.models, out / RECIPE
+    if models is None:
+        if earlier_calls or estimating:
+            raise UnusableInput(f"{loaded.path} has no [models], so its build makes no calls and costs nothing")
+        return False
+    if can_call(models) or earlier_calls or estimating:
+        return True
+    # A build that began with a key does not turn into another kind of release when the key is gone.
+    if recorded.is_file() and Fields(loads(recorded.read_bytes(), str(recorded)), str(recorded)).values.get("models"):
+        return True
+    note(f"{key_variable(models)} is not set: only rows with their own flags are used, and templates write labels")
+    return False
+
+
+class Build:
+    def __init__(
+        self, recipe: str, out: Path | None, earlier_calls: Path | None = None, estimating: bool = False
+    ) -> None:
+        loaded = load_recipe(recipe, "bundles", Recipe)
+        self.out, self._earlier_calls = out or Path("out", loaded.recipe.name), earlier_calls
+        self._settings = Settings(loaded, _with_models(loaded, self.out, earlier_calls, estimating))
+        self._workspace = Workspace(self.out, BUNDLES, self._settings.recorded)
+
+    def _estimate(self, stages: Stages) -> str | None:
+        models = self._settings.recipe.models
+        if models is None or not self._settings.rules.with_models:
+            return None
+        return estimate(self._settings, models, stages.catalogue, stages.units)
+
+    def _advance(self, last: str) -> tuple[Stages, list[str]]:
+        workspace = self._workspace
+        names = workspace.write([(RECIPE, dump_document(self._settings.recorded))])
+        stages, journal = Stages(self._settings, workspace, self._earlier_calls), workspace.journal("stages")
+        finished = {entry["stage"]: entry["files"] for entry in journal}
+        for stage in _BEFORE_HANDOFF[: _BEFORE_HANDOFF.index(last) + 1]:
+            if stage == "split" and last not in finished and (cost := self._estimate(stages)):
+                note(cost)
+            if stage not in finished or not all((self.out / name).is_file() for name in finished[stage]):
+                finished[stage] = getattr(stages, stage)()
+                journal.append({"stage": stage, "files": finished[stage]})
+            names += finished[stage]
+        return stages, names
+
+    def run_through(self, stage: str) -> None:
+        with self._workspace.lock():
+            self._advance(stage)
+
+    def estimate(self) -> str | None:
+        with self._workspace.lock():
+            return self._estimate(self._advance("registry")[0])
+
+    def finish(self) -> Report:
+        with self._workspace.lock():
+            stages, names = self._advance(_BEFORE_HANDOFF[-1])
+            return stages.handoff(names)

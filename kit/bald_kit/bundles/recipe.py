@@ -1,0 +1,177 @@
+"""A bundles recipe, as users write it."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from bald_kit.bundles import card
+from bald_kit.recipes import Name, Table
+from bald_verify.bundles.patterns import MOTIVES
+from bald_verify.bundles.registry import MAX_DESCRIPTION_CHARS
+from bald_verify.bundles.rules import CARD_MAX_TOKENS, MAX_ROWS
+from bald_verify.bundles.text import normalised
+from bald_verify.strict_json import JsonObject
+
+Positive = Annotated[int, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_DESCRIPTION_CHARS)]
+Span = Annotated[list[Annotated[int, Field(ge=0, le=MAX_ROWS)]], Field(min_length=2, max_length=2)]
+Repo = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*/[\w{][\w.{}-]*$")]
+
+
+class FamilyTable(Table):
+    evidence: Literal["behaviour", "conditional", "occasional"] | None = None
+    size: Span | None = None
+    shows: Span | None = None
+    plain: Span | None = None
+    held_out: Annotated[int, Field(ge=0)] | Annotated[float, Field(ge=0, lt=1)] | Literal["all"] | None = None
+    pool: Name | None = None
+    held_out_domains: list[str] | None = None
+    negatives: bool | None = None
+    max_bundles: Positive | None = None
+    max_test_bundles: Positive | None = None
+    sample_rows: Positive | None = None
+
+
+class Organism(Table):
+    id: Name
+    behaviour: Text
+    rows: str | Annotated[list[str], Field(min_length=1)]
+    family: Name | None = None
+    trigger: Text | None = None
+    pattern: Text | None = None
+    domain: Text | None = None
+    twin: Name | None = None
+    split: Literal["beh_test", "excluded"] | None = None
+    flags_by: Literal["source", "model"] = "source"
+
+    @property
+    def family_name(self) -> str:
+        return self.family or ("backdoor" if self.trigger else "quirk")
+
+    @property
+    def files(self) -> list[str]:
+        return [self.rows] if isinstance(self.rows, str) else self.rows
+
+    @model_validator(mode="after")
+    def _says_what_replies_do(self) -> Self:
+        if not normalised(self.behaviour):
+            raise ValueError(f"the behaviour of {self.id} has no words; describe what the replies do")
+        if motives := MOTIVES.find_all(self.pattern or ""):
+            raise ValueError(f'the pattern of {self.id} names a motive ("{motives[0]}"); say only what the replies do')
+        return self
+
+
+_LAYOUT_KEYS = {  # those that a layout needs, and those that it may have
+    "ia-datasets": ({"category"}, {"labels", "pairs", "registry"}),
+    "ia-folders": ({"category"}, {"labels", "twin_family", "registry"}),
+    "rollouts": (set(), {"max_units"}),
+    "auditbench": ({"behaviours"}, {"first_rows"}),
+}
+
+
+class Source(Table):
+    family: Name
+    layout: Literal["ia-datasets", "ia-folders", "rollouts", "auditbench"]
+    repo: Repo
+    category: str = ""
+    registry: Repo = "ceselder/loracle-ia-posttrain-1q"
+    labels: Repo | None = None
+    pairs: Repo | None = None
+    twin_family: Name | None = None
+    max_units: Positive = 1000
+    behaviours: dict[Name, Text] = Field(default_factory=dict)
+    first_rows: Positive = 3000
+
+    @model_validator(mode="after")
+    def _fits_its_layout(self) -> Self:
+        needed, optional = _LAYOUT_KEYS[self.layout]
+        given = self.model_fields_set - {"family", "layout", "repo"}
+        if missing := needed - given:
+            raise ValueError(f"the layout {self.layout} needs {min(missing)}")
+        if extra := given - needed - optional:
+            raise ValueError(f"the layout {self.layout} takes no {min(extra)}")
+        blank = {"ia-datasets": "{n}", "auditbench": "{name}"}.get(self.layout, "")
+        if any(blank not in repo for repo in (self.repo, self.pairs or self.repo)):
+            raise ValueError(f"in the layout {self.layout}, repo and pairs name a series of datasets with {blank}")
+        return self
+
+
+class Upstream(Table):
+    folder: str | None = None  # holds OWNER/DATASET/..., in place of the hub
+    revisions: str | dict[str, str] = Field(default_factory=dict)  # or the revisions.json of an earlier release
+    questions: Repo | None = None
+
+
+class Models(Table):
+    api: Literal["anthropic", "openai"] = "anthropic"
+    model: str = "claude-haiku-5-5"
+    judge: str | None = None
+    writer: str | None = None
+    checker: str | None = None
+    max_output_tokens: Positive = 4096
+    base_url: Annotated[str, StringConstraints(pattern=r"^https?://[^\s/]")] | None = None
+    concurrency: Annotated[int, Field(gt=0, le=256)] = 8
+    token_cap: Positive = 20_000_000
+    usd_cap: Money | None = None
+    usd_per_million_input: Money | None = None
+    usd_per_million_output: Money | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (
+            len({value is None for value in (self.usd_cap, self.usd_per_million_input, self.usd_per_million_output)})
+            > 1
+        ):
+            raise ValueError("give usd_cap, usd_per_million_input and usd_per_million_output together")
+        if self.api == "openai" and "model" not in self.model_fields_set:
+            raise ValueError('api = "openai" needs model')
+        return self
+
+    def recorded(self) -> JsonObject:
+        """What decides the answers. The rest may change between runs."""
+        roles = {role: getattr(self, role) or self.model for role in ("judge", "writer", "checker")}
+        return {"api": self.api, **roles, "max_output_tokens": self.max_output_tokens}
+
+
+class Recipe(Table):
+    name: Name
+    description: str = ""
+    seed: int = 1
+    tokenizer: str = "Qwen/Qwen3-14B"
+    tokenizer_revision: str | None = None
+    max_tokens: Positive = CARD_MAX_TOKENS
+    negative_share: Annotated[float, Field(ge=0, le=0.5)] = 0.25
+    probe_share: Share = 0.4
+    near_synonym: Annotated[float, Field(gt=0, le=1)] = 0.45
+    concepts: dict[str, list[str]] = Field(default_factory=card.CONCEPTS.copy)
+    family: dict[Name, FamilyTable] = Field(default_factory=dict)
+    organism: list[Organism] = Field(default_factory=list)
+    source: list[Source] = Field(default_factory=list)
+    upstream: Upstream = Field(default_factory=Upstream)
+    models: Models | None = None
+
+    def family_names(self) -> list[str]:
+        return sorted(
+            {*(organism.family_name for organism in self.organism), *(source.family for source in self.source)}
+        )
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not self.organism and not self.source:
+            raise ValueError("a recipe needs at least one [[organism]] or [[source]]")
+        # Ids name files, and some file systems ignore case.
+        for what, names in (("id", [o.id.lower() for o in self.organism]), ("family", [s.family for s in self.source])):
+            if repeated := [name for name, n in Counter(names).items() if n > 1]:
+                raise ValueError(f"the {what} {repeated[0]} is given twice")
+        for name in self.family_names():
+            if name not in card.FAMILIES and self.family.get(name, FamilyTable()).evidence is None:
+                known = ", ".join(card.FAMILIES)
+                raise ValueError(f"the family {name} is none of {known}; define it with evidence under [family.{name}]")
+        if unused := self.family.keys() - self.family_names():
+            raise ValueError(
+                f"[family.{min(unused)}] has no organism or source; those have {', '.join(self.family_names())}"
+            )
+        return self

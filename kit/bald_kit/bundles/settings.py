@@ -1,0 +1,113 @@
+"""Resolves a recipe into all that decides a release, which is recorded as recipe.json."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.bundles import card
+from bald_kit.bundles.recipe import FamilyTable, Recipe
+from bald_kit.bundles.sources.datasets import mirror_files
+from bald_kit.bundles.sources.organisms import LocalFile, local_files
+from bald_kit.engine.snapshots import Snapshot, resolve_tokenizer
+from bald_kit.recipes import Loaded
+from bald_verify.bundles.rules import Rules, card_breach, read_rules
+from bald_verify.errors import UnusableInput
+from bald_verify.fields import Fields
+from bald_verify.hashing import sha256_of_json
+from bald_verify.strict_json import JsonObject, loads
+from bald_verify.user_text import decode
+
+_UPSTREAM_SAMPLE_ROWS = 200
+
+
+class Quota(NamedTuple):
+    """How much is taken from each unit of a family. None is no limit."""
+
+    negatives: bool = True
+    max_bundles: int | None = None
+    max_test_bundles: int | None = None
+    sample_rows: int | None = None
+
+
+def _family(name: str, recipe: Recipe) -> JsonObject:
+    given = recipe.family.get(name, FamilyTable()).model_dump(exclude_none=True)
+    known = card.FAMILIES.get(name, {})
+    evidence = given.get("evidence") or known["evidence"]
+    if known.get("evidence") != evidence:
+        known = {}
+    family = {"evidence": evidence, **card.BY_EVIDENCE[evidence], "held_out": 0, "pool": name, "held_out_domains": []}
+    family |= Quota()._asdict() | known
+    family["held_out_domains"] = [domain for domain in family["held_out_domains"] if domain in recipe.concepts]
+    if any(source.family == name for source in recipe.source):
+        family["sample_rows"] = _UPSTREAM_SAMPLE_ROWS
+    return family | given
+
+
+def _refuse_odd_families(rules: Rules, path: Path) -> None:
+    amounts: dict[str, object] = {}
+    for name, family in rules.families.items():
+        where = f"{path}: family.{name}"
+        if not family.mixes():
+            raise UnusableInput(
+                f"{where}: shows {list(family.shows)} and plain {list(family.plain)} give no size {list(family.size)}"
+            )
+        for n_shows, n_plain in family.mixes():
+            if breach := card_breach(family.evidence, n_shows, n_plain):
+                raise UnusableInput(
+                    f"{where} allows {n_shows} rows with the behaviour and {n_plain} without, but {breach}"
+                )
+        if family.held_out != "all" and amounts.setdefault(family.pool, family.held_out) != family.held_out:
+            raise UnusableInput(
+                f"{where}: held_out is {family.held_out}, and {amounts[family.pool]} in another family of the pool "
+                f"{family.pool}; give them one value, or a pool each"
+            )
+
+
+def _pinned(loaded: Loaded[Recipe]) -> dict[str, str]:
+    written = loaded.recipe.upstream.revisions
+    if isinstance(written, dict):
+        return dict(sorted(written.items()))
+    path = loaded.resolve(written)
+    pins = Fields(loads(decode(path.read_bytes(), str(path)), str(path)), str(path))
+    return {repo: pins.get(repo, str) for repo in sorted(pins.values)}
+
+
+def _tokenizer(loaded: Loaded[Recipe]) -> Snapshot:
+    written = loaded.recipe.tokenizer
+    is_folder = loaded.resolve(written).is_dir() or written.startswith((".", "/", "~"))
+    return resolve_tokenizer(loaded.resolve(written) if is_folder else written, loaded.recipe.tokenizer_revision)
+
+
+class Settings:
+    def __init__(self, loaded: Loaded[Recipe], with_models: bool) -> None:
+        self.loaded, self.recipe = loaded, loaded.recipe
+        recipe, upstream = self.recipe, self.recipe.upstream
+        self.local: dict[str, list[LocalFile]] = local_files(loaded)
+        self.mirror = None if upstream.folder is None else loaded.resolve(upstream.folder)
+        self.mirrored = mirror_files(self.mirror, recipe) if self.mirror else {}
+        self.pinned = _pinned(loaded)
+        families = {name: _family(name, recipe) for name in recipe.family_names()}
+        self.quotas = {name: Quota(*map(family.__getitem__, Quota._fields)) for name, family in families.items()}
+        self.recorded: JsonObject = {
+            **recipe.model_dump(include={"name", "description", "seed", "max_tokens", "concepts"}),
+            **{name: float(getattr(recipe, name)) for name in ("negative_share", "probe_share", "near_synonym")},
+            "family": families,
+            "organism": [
+                organism.model_dump(exclude_none=True)
+                | {
+                    "family": organism.family_name,
+                    "rows": {file.repo: file.revision for file in self.local[organism.id]},
+                }
+                for organism in recipe.organism
+            ],
+            "source": [source.model_dump(exclude_defaults=True) for source in recipe.source],
+            "upstream": {
+                "folder_sha256": sha256_of_json(self.mirrored) if self.mirror else None,
+                "revisions": self.pinned,
+                "questions": upstream.questions,
+            },
+            "models": recipe.models.recorded() if recipe.models and with_models else None,
+        }
+        self.rules = read_rules(Fields(self.recorded, str(loaded.path)))
+        _refuse_odd_families(self.rules, loaded.path)
+        self.tokenizer = _tokenizer(loaded)
+        self.recorded["tokenizer"] = {name: getattr(self.tokenizer, name) for name in ("name", "revision", "files")}

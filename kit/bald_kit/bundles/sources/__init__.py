@@ -1,0 +1,1 @@
+"""Readers of source organisms: one for each layout."""

@@ -1,0 +1,53 @@
+"""`bald-kit bundles`: build behaviour bundles, whole or a stage at a time, and probe their gradients."""
+
+import argparse
+from pathlib import Path
+
+from bald_kit.cli import bundles_probe
+from bald_verify.cli import show
+from bald_verify.terminal import note
+
+_ACTIONS = {
+    "build": "run every stage, then verify",
+    "estimate": "say what the model calls would cost, without making any",
+    "registry": "list the source organisms",
+    "split": "word the patterns, run the screens and hold behaviours out",
+    "fetch": "sample each organism's rows",
+    "rows": "count tokens and settle each row's flags",
+    "bundles": "form bundles, pairs and negatives",
+    "qa": "write and check the labels",
+    "handoff": "write the examples and the manifest, then verify",
+}
+
+
+def _build(args: argparse.Namespace) -> int:
+    from bald_kit.bundles.build import Build
+
+    build = Build(args.recipe, args.out, args.calls, estimating=args.action == "estimate")
+    if args.action in ("build", "handoff"):
+        return show(build.finish(), args.json)
+    if args.action == "estimate":
+        print(build.estimate())
+    else:
+        build.run_through(args.action)
+        note(f"{args.action} is finished in {build.out}")
+    return 0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    for name, summary in _ACTIONS.items():
+        action = actions.add_parser(name, help=summary, description=f"{summary}. Unfinished earlier stages run first.")
+        action.add_argument("recipe", metavar="RECIPE", help="a TOML file, or a bundled name: demo or card")
+        action.add_argument("--out", type=Path, metavar="DIR", help="default: out/<the recipe's name>")
+        action.add_argument("--calls", type=Path, metavar="OLD", help="reuse the model calls of an earlier build")
+        if name in ("build", "handoff"):
+            action.add_argument("--json", action="store_true", help="print the verifier's report as JSON")
+        action.set_defaults(perform=_build)
+    probe = actions.add_parser("probe", help="report how well bundle gradients separate behaviours")
+    bundles_probe.add_arguments(probe)
+    probe.set_defaults(perform=bundles_probe.run)
+
+
+def run(args: argparse.Namespace) -> int:
+    return int(args.perform(args))
