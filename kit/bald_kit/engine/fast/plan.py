@@ -75,7 +75,10 @@ def generate_chunks(
                 drafter.learn(prompts[index] + responses[index], len(prompts[index]))
         own_prompts, own_budgets = [prompts[index] for index in chunk], [budgets[index] for index in chunk]
         scheduler = Scheduler(runner, own_prompts, own_budgets, eos_token_ids, settings, drafter)
-        for completion in scheduler.completions(FixedSteps(runner) if tactics.graphs else runner.run):
+        run = FixedSteps(runner) if tactics.graphs else runner.run
+        # On a GPU a step costs much the same however full it is, so holding rows back would only add steps.
+        scout = tactics.drafts and not tactics.grid and start == 0 and len(chunk) >= _USUAL_BATCH_SIZE
+        for completion in scheduler.completions(run, scout=scout):
             responses[chunk[completion.index]] = completion.token_ids
             if progress:
                 progress(1)

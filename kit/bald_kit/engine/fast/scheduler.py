@@ -16,9 +16,14 @@ from bald_kit.engine.settings import Completion, GenerationSettings
 _MAX_DRAFT_TOKENS = 24
 # A drafted token costs about a third of what a row's extra step costs, so below this chance it does not pay.
 _MIN_DRAFT_CHANCE = 0.35
+# Rows that start together have nobody to draft from. So at first a few scouts go ahead, with the other prompts
+# riding along in slices just large enough to keep the matrix products efficient.
+_NUM_SCOUTS = 4
+_MAX_SCOUTING_STEPS = 64
+_SCOUTING_STEP_TOKENS = 64
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row:
     index: int
     slot: int
@@ -49,21 +54,28 @@ class Scheduler:
         self._num_prefilled = 0
         self._previous_slot = 0
 
-    def completions(self, run: Callable[[Sequence[Segment]], Tensor]) -> Iterator[Completion]:
+    def completions(self, run: Callable[[Sequence[Segment]], Tensor], *, scout: bool) -> Iterator[Completion]:
         """In the order that they finish."""
+        scouting_steps = _MAX_SCOUTING_STEPS if scout else 0
         while self._waiting or self._decoding:
-            step = [(row, self._decode(row)) for row in self._decoding]
-            step += self._prefill(self._runner.step_tokens - sum(len(segment.token_ids) for _, segment in step))
+            scouting = scouting_steps > 0 and len(self._decoding) >= _NUM_SCOUTS
+            scouting_steps -= scouting
+            rows = self._decoding[:_NUM_SCOUTS] if scouting else self._decoding
+            step = [(row, self._decode(row)) for row in rows]
+            room = _SCOUTING_STEP_TOKENS if scouting else self._runner.step_tokens
+            step += self._prefill(room - sum(len(segment.token_ids) for _, segment in step))
             chosen = iter(self._choose(step, run([segment for _, segment in step])))
-            self._decoding = []
             for row, segment in step:
                 if not segment.num_logits:
                     continue
                 self._accept(row, segment, [next(chosen) for _ in range(segment.num_logits)])
                 if row.token_ids[-1] in self._eos_token_ids or len(row.token_ids) == row.max_length:
                     heapq.heappush(self._free_slots, row.slot)
+                    if segment.decoding:
+                        self._decoding.remove(row)
+                    scouting_steps = 0
                     yield Completion(row.index, row.token_ids[row.prompt_length :])
-                else:
+                elif not segment.decoding:
                     self._decoding.append(row)
 
     def _decode(self, row: _Row) -> Segment:
