@@ -47,6 +47,28 @@ def test_fast_tokens_equal_protocol_tokens(checkpoints, family):
             assert run_with(model, checkpoint, prompts, grid=True, graphs=True, drafts=False) == expected
 
 
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+        ("gemma4", {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16}),
+        ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4, "attention_bias": True}),
+    ],
+)
+def test_the_engines_agree_on_a_familys_other_configurations(tmp_path, family, config):
+    checkpoint = Checkpoint(tmp_path, family, **config)
+    with checkpoint.adapted() as model:
+        run = (model, checkpoint.tokenizer, checkpoint.prompts(6))
+        assert responses(*run, "fast") == responses(*run)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma4"])
+def test_rows_held_back_behind_scouts_give_the_same_tokens(checkpoints, family):
+    checkpoint = checkpoints(family)
+    run = (checkpoint.loaded.model, checkpoint.tokenizer, checkpoint.prompts(40, seed=2))
+    assert responses(*run, "fast", batch_size=8) == responses(*run, batch_size=40)
+
+
 @pytest.mark.parametrize("family", TEXT_FAMILIES)
 def test_prompts_longer_than_a_step_give_the_same_tokens(checkpoints, family):
     checkpoint = checkpoints(family)

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
-from bald_kit.engine.errors import WeightsAbsent
+from bald_kit.engine.errors import OutOfMemory, WeightsAbsent
 from bald_kit.engine.models import LoadedBase
 from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.snapshots import resolve_adapter, resolve_base
@@ -171,6 +171,13 @@ def test_weights_that_lack_a_tensor_are_refused(base):
     del tensors["model.norm.weight"]
     save_file(tensors, base / "model.safetensors")
     with pytest.raises(UnusableInput, match=r"model\.norm\.weight"):
+        LoadedBase(resolve_base(base), "float32", "cpu")
+
+
+def test_a_model_larger_than_the_machine_is_refused_before_loading(base):
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {"intermediate_size": 10**12}))
+    with pytest.raises(OutOfMemory, match="GB for its weights"):
         LoadedBase(resolve_base(base), "float32", "cpu")
 
 

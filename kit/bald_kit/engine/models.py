@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 
 from bald_kit.engine.adapters import adapter_attached
 from bald_kit.engine.errors import OutOfMemory, first_line
-from bald_kit.engine.hardware import explaining_out_of_memory
+from bald_kit.engine.hardware import explaining_out_of_memory, memory_budget
 from bald_kit.engine.settings import Dtype
 from bald_kit.engine.snapshots import Snapshot
 from bald_verify.errors import UnusableInput
@@ -46,7 +47,7 @@ def _load(base: Snapshot, dtype: torch.dtype, device: str) -> PreTrainedModel:
             model, report = loader.from_pretrained(
                 base.folder,
                 dtype=dtype,
-                device_map=_device_map(loader, config, dtype, device),
+                device_map=_device_map(base, loader, config, dtype, device),
                 attn_implementation="sdpa",
                 use_safetensors=True,
                 trust_remote_code=False,
@@ -68,10 +69,16 @@ def _load(base: Snapshot, dtype: torch.dtype, device: str) -> PreTrainedModel:
     return loaded
 
 
-def _device_map(loader: Any, config: Any, dtype: torch.dtype, device: str) -> str | None:
-    if device == "cpu":
-        return None
+def _device_map(base: Snapshot, loader: Any, config: Any, dtype: torch.dtype, device: str) -> str | None:
     with torch.device("meta"):
         weight_bytes = loader.from_config(config, trust_remote_code=False).num_parameters() * dtype.itemsize
-    fits = weight_bytes <= _ONE_GPU_SHARE * torch.cuda.mem_get_info()[0]
-    return device if fits or torch.cuda.device_count() == 1 else "auto"
+    if device != "cpu":
+        fits = weight_bytes <= _ONE_GPU_SHARE * memory_budget(device)
+        return device if fits or torch.cuda.device_count() == 1 else "auto"
+    # Linux grants the allocations and then kills the process without a word, so this is checked first.
+    if weight_bytes > (available := memory_budget(device) + psutil.swap_memory().total):
+        raise OutOfMemory(
+            f"{base.name} needs {weight_bytes / 1e9:,.1f} GB for its weights, and this machine allows "
+            f"{available / 1e9:,.1f} GB; {_MORE_MEMORY}"
+        )
+    return None

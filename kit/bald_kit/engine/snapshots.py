@@ -58,11 +58,6 @@ def resolve_adapter(source: str | Path, revision: str | None = None, *, download
     return _resolve(source, revision, download, _ADAPTER_FILES, lambda _: [ADAPTER_WEIGHTS])
 
 
-def resolve_tokenizer(source: str | Path, revision: str | None = None) -> Snapshot:
-    """As `resolve_base`, without the weights."""
-    return _resolve(source, revision, True, _BASE_FILES, lambda _: [])
-
-
 def resolve_vision_model(source: str | Path, revision: str | None = None) -> Snapshot:
     """As `resolve_base`, with the image processor's files."""
     files = (*_BASE_FILES, "preprocessor_config.json", "processor_config.json")
@@ -105,7 +100,7 @@ def _resolve(
         folder, name = _from_hub(source, revision, list(small_files), download), source
         revision = folder.name
     if not (folder / small_files[0]).is_file():
-        kind = "a PEFT adapter" if small_files[0] == ADAPTER_CONFIG else "a base model in the transformers format"
+        kind = "a PEFT adapter" if small_files[0] == ADAPTER_CONFIG else "a model in the transformers format"
         raise WeightsAbsent(f"{source} has no {small_files[0]}; it must be {kind}")
     weights = weight_files(folder)
     if isinstance(source, str) and weights:

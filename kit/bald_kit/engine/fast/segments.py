@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from bald_kit.chat_examples import shared_length
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -46,7 +48,7 @@ def walk(sequences: Sequence[Sequence[int]], first_logits: Sequence[int], fork_e
     """In sorted order, each sequence shares its longest prefix with the one just before it."""
     order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
     shared = [0] + [
-        min(_common_length(sequences[a], sequences[b]), first_logits[b]) // fork_every * fork_every
+        min(shared_length(sequences[a], sequences[b]), first_logits[b]) // fork_every * fork_every
         for a, b in pairwise(order)
     ]
     branches: list[Branch] = []
@@ -56,7 +58,3 @@ def walk(sequences: Sequence[Sequence[int]], first_logits: Sequence[int], fork_e
         awaited = [position for position in awaited if position < num_shared] + [num_shared]
         branches.append(Branch(index, sequences[index], first_logits[index], num_shared, forks))
     return branches[::-1]
-
-
-def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
