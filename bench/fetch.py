@@ -43,6 +43,7 @@ list(ThreadPoolExecutor(threads).map(share, range(threads)))
 
 class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
     bytes_sent: int
     requests: int
@@ -81,14 +82,14 @@ def write_archive(path: Path, n_members: int, count: int) -> int:
 
 def measure(hub: Hub, commands: list[list[object]]) -> Run:
     hub.seen.clear()
-    hub.bytes_sent, peak, start = 0, 0, time.perf_counter()
+    hub.bytes_sent, peak, cpu, start = 0, 0, 0.0, time.perf_counter()
     for command in commands:
         process = subprocess.Popen([sys.executable, *map(str, command)], stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"failed: {command}")
-        peak = max(peak, usage.ru_maxrss)
-    return Run(time.perf_counter() - start, peak * 1024 / 1e6, hub.bytes_sent, len(hub.seen))
+        peak, cpu = max(peak, usage.ru_maxrss), cpu + usage.ru_utime + usage.ru_stime
+    return Run(time.perf_counter() - start, cpu, peak * 1024 / 1e6, hub.bytes_sent, len(hub.seen))
 
 
 def contents(folder: Path) -> dict[str, int]:
@@ -119,10 +120,10 @@ def main() -> None:
                 sys.exit("remotezip and bald-kit fetched different images")
         print(f"{args.count:,} of {args.members:,} members, {hub.archive.stat().st_size / 2**30:.2f} GiB archive")
     ours = next(iter(runs.values())).seconds
-    print(f"{'':26}{'seconds':>8}{'x ours':>8}{'bytes / needed':>16}{'requests':>10}{'peak MB':>9}")
+    print(f"{'':26}{'seconds':>8}{'CPU':>6}{'x ours':>8}{'bytes / needed':>16}{'requests':>10}{'peak MB':>9}")
     for name, run in runs.items():
         figures = f"{run.seconds / ours:8.1f}{run.bytes_sent / needed:16.3f}{run.requests:10}{run.megabytes:9.0f}"
-        print(f"{name:26}{run.seconds:8.2f}{figures}")
+        print(f"{name:26}{run.seconds:8.2f}{run.cpu_seconds:6.2f}{figures}")
 
 
 if __name__ == "__main__":

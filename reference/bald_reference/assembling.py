@@ -20,7 +20,7 @@ from bald_verify.reference.evidence import Evidence, read_evidence
 from bald_verify.reference.records import Recipe, Runtime
 from bald_verify.report import Report
 from bald_verify.terminal import note
-from bald_verify.verifier import open_verified, verify
+from bald_verify.verifier import open_verified
 
 EXAMPLE_RUNTIME = SEEDS / "releases" / "runtime"
 
@@ -28,7 +28,6 @@ EXAMPLE_RUNTIME = SEEDS / "releases" / "runtime"
 class Companions(NamedTuple):
     """What assembly needs from outside. A build opens it first, so that a mistake shows before anything is paid."""
 
-    runtime_path: Path
     runtime: Runtime
     counters: list[TokenCounter]
 
@@ -44,9 +43,8 @@ def runtime_path(job: Job, given: Path | None) -> Path:
 
 
 def open_companions(job: Job, given_runtime: Path | None) -> Companions:
-    path = runtime_path(job, given_runtime)
-    runtime = read_runtime(str(path), job.options)
-    return Companions(path, runtime, [TokenCounter(job.folder_or_hub_id(n)) for n in job.recipe.prompts.tokenizers])
+    runtime = read_runtime(str(runtime_path(job, given_runtime)), job.options)
+    return Companions(runtime, [TokenCounter(job.folder_or_hub_id(n)) for n in job.recipe.prompts.tokenizers])
 
 
 def refuse_other_runtime(finished: Path, runtime: Path, options: Options) -> Evidence:
@@ -97,8 +95,7 @@ def assemble(job: Job, workspace: Workspace, companions: Companions) -> Report:
         table.prompts.reserve_tokens,
     )
     evidence = Evidence(recipe, population, images, captions, companions.runtime, [])
-    _publish(workspace, evidence, companions.counters)
-    return verify(job.out, job.options._replace(runtime=str(companions.runtime_path)))
+    return _publish(workspace, evidence, companions.counters)
 
 
 def reassemble(old: Path, out: Path, runtime: Path | None, tokenizers: Sequence[str], options: Options) -> Report:

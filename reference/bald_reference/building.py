@@ -30,14 +30,13 @@ def _refuse_other_sources(job: Job, runtime: Path | None, network: Network) -> N
 
 def build(job: Job, images: Path | None, runtime: Path | None, network: Network, base_url: str | None) -> Report:
     try:
-        workspace = job.open_workspace()
+        with job.working() as workspace:
+            companions, folder = open_companions(job, runtime), job.image_folder(images)
+            sample(job, workspace, network)
+            if not is_captioned(job):
+                fetch(job, workspace, folder, network)
+                caption(job, workspace, folder, base_url)
+            return assemble(job, workspace, companions)
     except AlreadyFinished:
         _refuse_other_sources(job, runtime, network)
         raise
-    with workspace.lock():
-        companions, folder = open_companions(job, runtime), job.image_folder(images)
-        sample(job, workspace, network)
-        if not is_captioned(job):
-            fetch(job, workspace, folder, network)
-            caption(job, workspace, folder, base_url)
-        return assemble(job, workspace, companions)

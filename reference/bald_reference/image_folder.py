@@ -11,7 +11,6 @@ from typing import NamedTuple
 from filelock import FileLock
 from tqdm import tqdm
 
-from bald_kit.workspace import write_atomically
 from bald_reference.archive.members import MAX_IMAGE_BYTES, Damaged, matches, read_member
 from bald_reference.archive.ranges import Ranges
 from bald_verify.errors import UnusableInput
@@ -34,8 +33,9 @@ def refuse_clashing_names(paths: Iterable[str]) -> None:
         name = unicodedata.normalize("NFC", file_name(path)).casefold()
         if name[1:2] == ":":
             raise UnusableInput(f"the image name {quote(path)} starts like a drive; rename it")
-        if seen.setdefault(name, path) != path:
+        if name in seen:
             raise UnusableInput(f"{quote(seen[name])} and {quote(path)} would be saved as one file; rename one of them")
+        seen[name] = path
 
 
 class ImageFolder:
@@ -86,7 +86,10 @@ class ImageFolder:
         sha256 = sha256_hex(data)
         if image.sha256 not in (None, sha256):
             return Fetched(None, True, f"{image.path}: its SHA-256 is {sha256}, and {image.sha256} is recorded")
-        write_atomically(self._path(image), data, scratch)
+        # No fsync: an image is checked again whenever it is used.
+        partial = scratch / file_name(image.path)
+        partial.write_bytes(data)
+        partial.replace(self._path(image))
         return Fetched(sha256, True)
 
     def fetch(self, ranges: Ranges, images: Sequence[Image], connections: int) -> list[Fetched]:

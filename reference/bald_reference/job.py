@@ -1,5 +1,7 @@
 """A reference while it is built: its recipe, its folder, and what each stage has left there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -9,7 +11,7 @@ from bald_kit.workspace import Workspace, write_atomically
 from bald_reference.archive.place import HubFile, Place, public_name, url_or_path
 from bald_reference.image_folder import ImageFolder
 from bald_reference.recipe import ReferenceRecipe
-from bald_verify.errors import UnusableInput
+from bald_verify.errors import BaldError, UnusableInput
 from bald_verify.fields import Fields
 from bald_verify.files import Folder
 from bald_verify.hashing import sha256_hex
@@ -42,8 +44,7 @@ def read_document(path: Path) -> Fields:
 
 
 def is_finished(folder: Path) -> bool:
-    """Anything but a folder under construction is left to the verifier to judge."""
-    return (folder / REFERENCE.manifest).exists() or not (folder / WORK / _PLACES).exists()
+    return folder.is_file() or (folder / REFERENCE.manifest).exists()  # a file is a zipped release
 
 
 class Job:
@@ -65,6 +66,8 @@ class Job:
     def resume(cls, out: Path, options: Options) -> Self:
         if is_finished(out):
             raise AlreadyFinished(out)
+        if not (out / WORK / _PLACES).exists():
+            raise UnusableInput(f"{out} is no reference, finished or begun; start with `bald-kit reference sample`")
         recipe = read_document(out / WORK / _PLACES).get("recipe", str)
         if not Path(recipe).is_file():
             raise UnusableInput(
@@ -93,10 +96,18 @@ class Job:
             "tokenizers": [self._portable(name) for name in recipe.prompts.tokenizers],
         }
 
-    def open_workspace(self) -> Workspace:
+    @contextmanager
+    def working(self) -> Iterator[Workspace]:
+        """Holds the folder's lock. Raises `AlreadyFinished` if these settings have been built there."""
         workspace = Workspace(self.out, REFERENCE, self._settings())
-        self._remember(recipe=self.loaded.path)
-        return workspace
+        with workspace.lock():
+            try:
+                self._remember(recipe=self.loaded.path)
+                yield workspace
+            except BaldError:
+                if not any((self.out / name).exists() for name in (names.POPULATION, names.IMAGES)):
+                    workspace.discard_work()  # nothing is frozen yet, so a corrected recipe may use this folder
+                raise
 
     def _places(self) -> JsonObject:
         path = self.out / WORK / _PLACES

@@ -52,8 +52,10 @@ def sample(job: Job, workspace: Workspace, network: Network) -> None:
         )
     drawn = draw_sample(population, table.count, table.seed)
     refuse_clashing_names(drawn)
-    listing = population_piece(population)
-    workspace.write([listing, *image_pieces([Image(path, members.get(path), None) for path in drawn])])
+    images, listing = [Image(path, members.get(path), None) for path in drawn], population_piece(population)
+    if saved:
+        saved.of(images)  # a missing caption shows now, while the recipe can still be corrected
+    workspace.write([listing, *image_pieces(images)])
     job.save_draw(Draw(archive, Sample(table.count, table.seed, sha256_hex(listing[1])), version))
     drives = count_drives(drawn)
     note(f"drew {len(drawn):,} of {len(population):,} images" + (f", from {drives:,} drives" if drives else ""))

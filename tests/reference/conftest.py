@@ -6,7 +6,7 @@ from bald_kit.model_calls import saved_calls
 from bald_reference.archive import transport
 from support.hub_server import Hub
 from support.openai_server import KEY, OpenAiServer
-from support.reference_builds import build_from_saved_captions, write_archive
+from support.reference_builds import build_release, write_archive
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def api(monkeypatch):
 
 @pytest.fixture(scope="session")
 def _built(tmp_path_factory):
-    return build_from_saved_captions(tmp_path_factory.mktemp("reference")).parent
+    return build_release(tmp_path_factory.mktemp("reference")).parent
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from bald_verify.reference import card
 from support.commands import bald_kit
 from support.reference_builds import (
     SYSTEM,
-    build_from_saved_captions,
+    build_release,
     contents,
     drawn_names,
     frame_name,
@@ -108,7 +108,7 @@ def test_tokenizers_are_measured_without_weights(tmp_path):
         write_model(tmp_path / name, family)
         (tmp_path / name / "model.safetensors").unlink()
     prompts = {"runtime": "runtime", "tokenizers": ["a", "b"], "context_tokens": 520}
-    release = build_from_saved_captions(tmp_path, prompts=prompts)
+    release = build_release(tmp_path, prompts=prompts)
     tokenizer = make_tokenizer("llama")
     texts = [
         tokenizer.apply_chat_template(row["messages"], add_generation_prompt=True, tokenize=False)

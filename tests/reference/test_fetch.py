@@ -12,6 +12,7 @@ import zipfile
 
 import pytest
 
+from bald_reference.archive import transport
 from bald_reference.archive.directory import read_directory
 from bald_reference.archive.members import Damaged, read_member
 from bald_reference.archive.ranges import LocalRanges
@@ -300,3 +301,17 @@ def test_a_resume_with_another_seed_is_refused(hub, tmp_path):
     sample(tmp_path)
     result = sample(tmp_path, sample={"count": 8, "seed": 7})
     assert (result.status, "sample.seed was 42 and is now 7" in result.err) == (2, True)
+
+
+def test_signatures_that_expire_all_the_time_use_up_no_tries(hub, tmp_path, monkeypatch):
+    sample(tmp_path)
+    monkeypatch.setattr(transport, "TRIES", 1)
+    counter = itertools.count(1)
+    hub.fault = lambda seen: hub.expire_signatures() if seen.method == "GET" and next(counter) % 2 == 0 else None
+    assert fetch(tmp_path, "--connections", 1).status == 0
+
+
+def test_a_recipe_can_be_corrected_until_the_draw_is_frozen(hub, tmp_path):
+    assert sample(tmp_path, sample={"count": 41}).status == 2
+    assert "start with" in fetch(tmp_path).err
+    assert sample(tmp_path).status == 0

@@ -7,15 +7,15 @@ import pytest
 from bald_verify import verify
 from bald_verify.reference import card
 from support.commands import bald_kit
+from support.forgery import repair_manifest
 from support.hub_server import COMMIT
 from support.published_reference import write_published
 from support.reference_builds import (
-    build_from_saved_captions,
+    build_release,
     contents,
     drawn_names,
     frame_name,
     read_rows,
-    repair_manifest,
     write_archive,
     write_foreign_manifest,
     write_rows,
@@ -31,7 +31,7 @@ def states(result):
 
 
 def test_a_hub_release_is_refetched_at_its_commit_and_left_as_it_was(hub, tmp_path):
-    release = build_from_saved_captions(tmp_path, archive={"repo": "owner/frames"})
+    release = build_release(tmp_path, archive={"repo": "owner/frames"})
     before = contents(release)
     hub.seen.clear()
     assert refetch(release, tmp_path).status == 0
@@ -54,7 +54,7 @@ def test_a_consistently_forged_hash_passes_offline_and_fails_the_refetch(release
     real = read_rows(release / "image_manifest.jsonl")[4]["sha256"]
     for name, data in contents(release).items():
         (release / name).write_bytes(data.replace(real.encode(), b"0" * 64))
-    repair_manifest(release)
+    repair_manifest(release, "manifest.json")
     assert verify(release).status == 0
     result = refetch(release, tmp_path, "--url", hub.plain_url)
     assert (result.status, f"{drawn_names()[4]}: its SHA-256 is {real}" in result.out) == (1, True)
@@ -66,7 +66,7 @@ def test_a_forged_entry_fails_the_refetch(release, hub, tmp_path, field):
     rows = read_rows(release / "image_manifest.jsonl")
     rows[0][field] += 1
     write_rows(release / "image_manifest.jsonl", rows)
-    repair_manifest(release)
+    repair_manifest(release, "manifest.json")
     assert states(refetch(release, tmp_path, "--url", hub.plain_url, "--json"))["entries"] == "failed"
 
 

@@ -73,8 +73,8 @@ def write_saved_captions(path, n_frames=40):
     return write_rows(path, rows)
 
 
-def build_from_saved_captions(folder, n_frames=40, **tables):
-    """A finished release of a local archive, with no server."""
+def build_release(folder, n_frames=40, **tables):
+    """A finished release; by default of a local archive and saved captions, with no server."""
     write_archive(folder / "samples.zip", n_frames)
     write_saved_captions(folder / "captions.jsonl", n_frames)
     write_runtime(folder / "runtime")
@@ -86,11 +86,3 @@ def build_from_saved_captions(folder, n_frames=40, **tables):
     result = bald_kit("reference", "build", write_recipe(folder, **defaults | tables), "--out", folder / "release")
     assert result.status == 0, result
     return folder / "release"
-
-
-def repair_manifest(release):
-    manifest = json.loads((release / "manifest.json").read_text())
-    for name, entry in manifest["files"].items():
-        data = (release / name).read_bytes()
-        entry.update(sha256=hashlib.sha256(data).hexdigest(), bytes=len(data))
-    (release / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")

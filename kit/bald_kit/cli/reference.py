@@ -80,8 +80,7 @@ def _sample(args: argparse.Namespace, options: Options) -> int:
     from bald_reference.sampling import sample
 
     job = Job(args.recipe, args.out, options)
-    workspace = job.open_workspace()
-    with workspace.lock():
+    with job.working() as workspace:
         sample(job, workspace, _network(args))
     return 0
 
@@ -96,8 +95,7 @@ def _fetch(args: argparse.Namespace, options: Options) -> int:
             raise UnusableInput("give --images FOLDER: where to save the images, outside the release")
         return show(refetch(args.folder, args.images, _network(args), options), args.json)
     job = Job.resume(args.folder, options)
-    workspace = job.open_workspace()
-    with workspace.lock():
+    with job.working() as workspace:
         fetch(job, workspace, job.image_folder(args.images), _network(args))
     return 0
 
@@ -107,8 +105,7 @@ def _caption(args: argparse.Namespace, options: Options) -> int:
     from bald_reference.job import Job
 
     job = Job.resume(args.folder, options)
-    workspace = job.open_workspace()
-    with workspace.lock():
+    with job.working() as workspace:
         caption(job, workspace, job.image_folder(args.images), args.base_url)
     return 0
 
@@ -124,8 +121,7 @@ def _assemble(args: argparse.Namespace, options: Options) -> int:
     if args.runtime and is_finished(args.folder):
         refuse_other_runtime(args.folder, args.runtime, options)
     job = Job.resume(args.folder, options)
-    workspace = job.open_workspace()
-    with workspace.lock():
+    with job.working() as workspace:
         return show(assemble(job, workspace, open_companions(job, args.runtime)), args.json)
 
 

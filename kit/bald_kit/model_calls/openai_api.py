@@ -1,5 +1,7 @@
 """OpenAI's SDK: the connection, its failures, and the Responses endpoint."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,11 +14,15 @@ from bald_verify.strict_json import JsonObject, loads
 from bald_verify.terminal import quote
 
 _TIMEOUT_SECONDS = 300
+_URL = re.compile(r"https?://([!-.0-~]+@)?([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[!-~]*)?", re.ASCII | re.IGNORECASE)
 
 
 def connect(key: str, base_url: str | None = None) -> openai.OpenAI:
     """Without `base_url`, the SDK takes OPENAI_BASE_URL, or else OpenAI's own."""
-    return openai.OpenAI(api_key=key, base_url=base_url, max_retries=0, timeout=_TIMEOUT_SECONDS)
+    url = base_url or os.environ.get("OPENAI_BASE_URL")
+    if url is not None and not _URL.fullmatch(url):
+        raise UnusableInput("the API's base URL (or OPENAI_BASE_URL) is not of the form https://HOST/v1; correct it")
+    return openai.OpenAI(api_key=key, base_url=url, max_retries=0, timeout=_TIMEOUT_SECONDS)
 
 
 @contextmanager

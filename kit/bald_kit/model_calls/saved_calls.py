@@ -15,6 +15,7 @@ from bald_kit.workspace import Journal
 from bald_verify.errors import Malformed, UnusableInput
 from bald_verify.hashing import sha256_of_json
 from bald_verify.strict_json import JsonObject
+from bald_verify.terminal import note
 
 T = TypeVar("T")
 
@@ -99,6 +100,8 @@ class SavedCalls:
                 wait = _FIRST_WAIT_SECONDS * 2 ** (n - 1) * random.uniform(0.5, 1)
             if wait > _LONGEST_WAIT_SECONDS:
                 raise UnusableInput(f"the API asks for a pause of {wait:,.0f} seconds ({last}); wait that long")
+            if n == TRANSIENT_TRIES // 2:
+                note(f"the API has not answered in {n} tries ({last}); still trying")
             self._stop.wait(wait if n < TRANSIENT_TRIES else 0)
         raise UnusableInput(f"the API gave no answer in {TRANSIENT_TRIES} tries ({last}); check the connection")
 

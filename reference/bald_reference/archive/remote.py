@@ -28,6 +28,7 @@ class RemoteRanges:
         self.commit: str | None = None
         self.version: str | None = None
         self._linked_etag: str | None = None
+        self._has_worked: set[str] = set()
         self._resolving = threading.Lock()
         self._target = self._transport.retrying(self._resolve)
         if not self.size:
@@ -123,7 +124,9 @@ class RemoteRanges:
         try:
             with self._transport.request("GET", target, f"bytes={start + had}-{end - 1}") as response:
                 if response.status_code not in (401, 403) or target == self._url:
-                    self._read_body(response, self._accept(response, start + had, end), received)
+                    length = self._accept(response, start + had, end)
+                    self._has_worked.add(target)
+                    self._read_body(response, length, received)
                     return
         except Retryable:
             if len(received) - had < _PROGRESS_BYTES:
@@ -132,7 +135,8 @@ class RemoteRanges:
         with self._resolving:  # the signature has expired; one thread renews it for all
             if self._target is target:
                 self._target = self._resolve()
-        raise Retryable(f"HTTP {response.status_code} from the host that it redirects to")
+        if self._target == target or target not in self._has_worked:  # an ordinary expiry uses up no try
+            raise Retryable(f"HTTP {response.status_code} from the host that it redirects to")
 
     def read(self, start: int, end: int) -> bytes:
         received = bytearray()

@@ -4,15 +4,17 @@ import importlib
 import io
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bald_kit.engine.snapshots import Snapshot, resolve_vision_model
 from bald_kit.model_calls import Answer, Usage
 from bald_reference.captions.calling import Captioner, usable_description
 from bald_reference.recipe import CaptionsTable
 from bald_verify.errors import UnusableInput
 from bald_verify.hashing import sha256_of_json
 from bald_verify.strict_json import JsonObject
+
+if TYPE_CHECKING:
+    from bald_kit.engine.snapshots import Snapshot
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Describe the road, the vehicles, the signs and the weather in this picture."
@@ -21,8 +23,7 @@ _WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s|$)", re.DOTALL)
 
 
 class _VisionModel:
-    def __init__(self, snapshot: Snapshot, settings: JsonObject) -> None:
-        importlib.import_module("torchvision")  # if it is missing, say so now and not from deep in transformers
+    def __init__(self, snapshot: "Snapshot", settings: JsonObject) -> None:
         from transformers import AutoProcessor
 
         from bald_kit.engine.hardware import pick_device
@@ -55,6 +56,9 @@ class _VisionModel:
 
 
 def local_captioner(table: CaptionsTable, source: str | Path) -> Captioner:
+    importlib.import_module("torchvision")  # if it is missing, say so before the weights are downloaded
+    from bald_kit.engine.snapshots import resolve_vision_model
+
     snapshot = resolve_vision_model(source, table.revision)
     settings = {
         "captioner": "local",

@@ -76,7 +76,7 @@ class SavedCaptions:
             saved = _read_row(row)
             if self._by_name.setdefault(file_name(saved.path), saved) != saved:
                 raise UnusableInput(f"{row.where}: a second caption of {quote(file_name(saved.path))}; keep one")
-        self.settings["captions_sha256"] = sha256_of_json(self._by_name)
+        self.settings["captions_sha256"] = sha256_of_json(sorted(map(sha256_of_json, self._by_name.values())))
 
     @property
     def paths(self) -> list[str]:

@@ -1,0 +1,67 @@
+"""The local captioner, on a tiny vision model with random weights and SmolVLM's architecture."""
+
+import json
+
+import pytest
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import (
+    Idefics3Config,
+    Idefics3ForConditionalGeneration,
+    Idefics3ImageProcessor,
+    Idefics3Processor,
+    PreTrainedTokenizerFast,
+)
+
+from bald_reference.refetching import DEMO_ARCHIVE
+from support.commands import bald_kit
+from support.reference_builds import contents, read_rows, write_archive, write_recipe, write_runtime
+
+TEMPLATE = (
+    "{% for part in messages[0].content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %} Answer"
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny-vision")
+    words = ["<unk>", *(f"word{i}{'.' * (i % 3 == 0)}" for i in range(200))]
+    backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    images = Idefics3ImageProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>", pad_token="<unk>")
+    processor = Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=TEMPLATE)
+    size = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = Idefics3Config(
+        vision_config={**size, "image_size": 32, "patch_size": 8, "initializer_range": 1.0},
+        text_config={**size, "model_type": "llama", "vocab_size": len(tokenizer), "initializer_range": 1.0},
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def build(folder, model, archive, out="out"):
+    write_runtime(folder / "runtime")
+    captions = {"captioner": "local", "model": str(model), "max_output_tokens": 12}
+    recipe = write_recipe(folder, archive={"url": str(archive)}, captions=captions, prompts={"runtime": "runtime"})
+    return bald_kit("reference", "build", recipe, "--out", folder / out)
+
+
+def test_captions_come_from_the_images_with_no_key_and_repeat_exactly(model, tmp_path):
+    result = build(tmp_path, model, DEMO_ARCHIVE)
+    assert result.status == 0, result
+    records = read_rows(tmp_path / "out/provenance/caption_records.jsonl")
+    assert len({row["description"] for row in records}) > 1
+    assert any(row["description"].endswith(".") and len(row["description"].split()) < 12 for row in records)
+    assert json.loads((tmp_path / "out/provenance/caption_settings.json").read_text())["model"] == model.name
+    build(tmp_path, model, DEMO_ARCHIVE, "again")
+    assert contents(tmp_path / "again") == contents(tmp_path / "out")
+
+
+def test_an_image_that_cannot_be_decoded_is_reported(model, tmp_path):
+    result = build(tmp_path, model, write_archive(tmp_path / "noise.zip"))
+    assert (result.status, "cannot be decoded" in result.err) == (2, True)
