@@ -7,7 +7,8 @@ import argparse
 import errno
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from bald_kit.finished import AlreadyFinished
@@ -20,6 +21,7 @@ from bald_verify.verifier import verify as verify_release  # `verify` is the sub
 class Command(NamedTuple):
     extra: str  # installs all that the command can need
     summary: str
+    lighter: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # smaller extras, and the modules they suffice for
 
 
 COMMANDS = {
@@ -33,7 +35,11 @@ COMMANDS = {
     "train": Command("generate", "train a recipe's benign and backdoored LoRA adapters"),
     "replay": Command("generate", "check recorded tokens against the weights"),
     "diff": Command("", "show how two runtime releases differ"),
-    "reference": Command("local-captions", "build or refetch a nominal reference"),
+    "reference": Command(
+        "local-captions",
+        "build or refetch a nominal reference",
+        {"reference": ("huggingface_hub", "openai"), "token-counts": ("jinja2", "safetensors", "transformers")},
+    ),
     "bundles": Command("all", "build or probe behaviour bundles"),
     "gradients": Command("generate", "store the activation gradients of chat examples"),
     "reader-dir": Command("generate", "write a reader folder from bundles and their gradients"),
@@ -54,7 +60,9 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
         note(f"{finished.folder} is already finished; verifying it")
         return show(verify_release(finished.folder))
     except ModuleNotFoundError as error:
-        extra = f"[{COMMANDS[name].extra}]" if COMMANDS[name].extra else ""
+        command = COMMANDS[name]
+        extra = next((lighter for lighter, modules in command.lighter.items() if error.name in modules), command.extra)
+        extra = f"[{extra}]" if extra else ""
         raise UnusableInput(
             f"`bald-kit {name}` needs {error.name}, which is not installed. "
             f"In a clone of bald-kit, run: pip install '.{extra}'"
