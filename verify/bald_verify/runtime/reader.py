@@ -12,7 +12,9 @@ from bald_verify.report import Report
 from bald_verify.runtime import layout
 from bald_verify.runtime.cases import Case, read_cases
 from bald_verify.runtime.checkpoints import Checkpoint, read_checkpoints
+from bald_verify.runtime.cohort import Run, read_cohort
 from bald_verify.runtime.freeze import Frozen
+from bald_verify.runtime.history import read_history
 from bald_verify.runtime.policy import Policy
 from bald_verify.runtime.records import Key, Record, read_records, split_label_files
 from bald_verify.runtime.spelling import Spelling
@@ -48,6 +50,12 @@ class RuntimeRelease:
         else:
             model_ids = list(dict.fromkeys(record.model_id for record in self.rows()))
         return read_checkpoints(self.files, model_ids, self.spelling, self.options.roles)
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """How each checkpoint was run, by id. Known only of those that bald-kit ran."""
+        cohorts = read_history(self.files).cohorts if self.release.ours else []
+        return {run.model_id: run for name in cohorts for run in read_cohort(self.files, name).checkpoints}
 
     def rows(self) -> Iterator[Record]:
         """Every row of every label file. A record may stand in two of them."""
