@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _GENERATION_KEYS = ("engine", "dtype", "device", "batch_size")
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
     return int(text)
@@ -29,7 +29,7 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", choices=("fast", "protocol"), help="instead of the recipe's")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="instead of the recipe's")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="instead of the recipe's")
-    parser.add_argument("--batch-size", type=_positive, metavar="N", help="instead of the recipe's")
+    parser.add_argument("--batch-size", type=positive, metavar="N", help="instead of the recipe's")
     parser.add_argument(
         "--set",
         metavar="ID.KEY=VALUE",
