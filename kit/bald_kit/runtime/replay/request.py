@@ -1,0 +1,60 @@
+"""What the user asks of a replay, checked before any model is loaded. Imports no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bald_kit.engine.settings import Dtype
+from bald_kit.recipes import Loaded
+from bald_kit.runtime.recipe import RuntimeRecipe
+from bald_kit.runtime.wanted import SETTABLE, wanted_checkpoints
+from bald_verify.errors import UnusableInput
+from bald_verify.runtime.reader import RuntimeRelease
+
+
+@dataclass(frozen=True)
+class Request:
+    release: RuntimeRelease
+    recipe: Loaded[RuntimeRecipe] | None = None
+    roots: Sequence[Path] = ()
+    changes: Sequence[tuple[str, str]] = ()  # (ID.KEY, value)
+    download: bool = True
+    only: Sequence[str] = ()  # checkpoint ids; none means all
+    sample: int | None = None
+    seed: int | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    dtype: Dtype | None = None
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        known = self.release.checkpoints
+        for model_id in self.only:
+            if model_id not in known:
+                raise UnusableInput(f"--checkpoint {model_id}: the release's checkpoints are {', '.join(known)}")
+        for target, _ in self.changes:
+            model_id, _, key = target.rpartition(".")
+            if model_id not in known or key not in SETTABLE:
+                raise UnusableInput(
+                    f"--set {target}: write ID.KEY, with ID among {', '.join(known)} "
+                    f"and KEY among {', '.join(SETTABLE)}"
+                )
+        for root in self.roots:
+            if not root.is_dir():
+                raise UnusableInput(f"--checkpoint-root {root} is not a folder")
+        if self.recipe and not any(checkpoint.id in known for checkpoint in self.recipe.recipe.checkpoints):
+            raise UnusableInput(f"{self.recipe.path} has none of the release's checkpoints ({', '.join(known)})")
+        if self.seed is not None and self.sample is None:
+            raise UnusableInput("--seed chooses a sample; give --sample N too")
+
+    def given_weights(self) -> dict[tuple[str, str], str | Path]:
+        """By (checkpoint id, key). A recipe's revisions are left out: the release's are the ones to check."""
+        given: dict[tuple[str, str], str | Path] = {}
+        for wanted in wanted_checkpoints(self.recipe, (), None) if self.recipe else ():
+            sources = {"base": wanted.base, "adapter": wanted.adapter}
+            given |= {(wanted.checkpoint.id, part): source for part, source in sources.items() if source}
+        for target, value in self.changes:
+            model_id, _, key = target.rpartition(".")
+            hub_id = value.count("/") == 1 and not value.startswith((".", "/")) and not Path(value).parent.exists()
+            given[model_id, key] = value if hub_id or key.endswith("_revision") else Path(value)
+        return given

@@ -1,0 +1,77 @@
+"""How a checkpoint's responses are said to have been generated. Only the digest vouches for that, so it is checked."""
+
+from typing import NamedTuple, get_args
+
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.settings import Dtype
+from bald_kit.engine.snapshots import Snapshot, read_config
+from bald_kit.runtime.recipe import Generation
+from bald_verify.errors import CheckFailed, Malformed
+from bald_verify.fields import Fields
+from bald_verify.hashing import sha256_of_json
+from bald_verify.report import Check
+from bald_verify.runtime.cohort import Run
+from bald_verify.strict_json import differences
+from bald_verify.terminal import quote
+
+# Beyond these the penalty, more than the weights, picks the tokens; a large one squeezes gaps under any tolerance.
+_USUAL_PENALTIES = (1.0, 1.5)
+_WORKABLE_PENALTIES = (1e-6, 1e6)
+_CARD_DTYPE: Dtype = "bfloat16"
+_GREEDY = {"do_sample": False, "num_beams": 1, "truncation": False, "enable_thinking": False}
+
+
+class Setup(NamedTuple):
+    dtype: Dtype
+    penalties: list[float]  # the repetition penalties to try, in order
+    recorded: bool  # False if assumed
+
+
+def recorded_setup(run: Run, check: Check) -> Setup:
+    settings = Fields(run.settings, f"the settings of {run.model_id}")
+    try:
+        dtype: Dtype = settings.one_of("dtype", get_args(Dtype))
+        penalty = settings.get("repetition_penalty", float)
+    except Malformed as error:
+        raise CheckFailed(str(error)) from None
+    if not _WORKABLE_PENALTIES[0] <= penalty <= _WORKABLE_PENALTIES[1]:
+        raise CheckFailed(f"repetition_penalty is {quote(str(penalty))}, with which no model can be run")
+    due = {**run.settings, **_GREEDY, "eos_token_ids": run.eos_token_ids}
+    shared = (due.keys() & run.effective_settings.keys()) - {"engine"}  # `fast` hands some models to `protocol`
+    applied, asked = ({key: values[key] for key in sorted(shared)} for values in (run.effective_settings, due))
+    for field, was, should in differences(applied, asked):
+        check.fail(f"effective_settings.{field} is {was}, and the run's other settings require {should}")
+    _doubt_unusual(penalty, check)
+    return Setup(dtype, [penalty], True)
+
+
+def assumed_setup(generation: Generation | None, base: Snapshot, check: Check) -> Setup:
+    """A recipe's, else the dataset card's. The card does not say whether the base's own penalty applied."""
+    dtype = (generation and generation.dtype) or _CARD_DTYPE
+    if generation and "repetition_penalty" in generation.model_fields_set:
+        _doubt_unusual(generation.repetition_penalty, check)
+        return Setup(dtype, [generation.repetition_penalty], False)
+    shipped = read_config(base.folder / "generation_config.json").get("repetition_penalty")
+    usual = isinstance(shipped, float) and _USUAL_PENALTIES[0] < shipped <= _USUAL_PENALTIES[1]
+    return Setup(dtype, [1.0, *([shipped] if usual and shipped else [])], False)
+
+
+def _doubt_unusual(penalty: float, check: Check) -> None:
+    low, high = _USUAL_PENALTIES
+    if not low <= penalty <= high:
+        check.doubt(
+            f"repetition_penalty is {penalty:g}. Outside {low:g} to {high:g} it distorts the logits so much "
+            "that agreement with them says little about the weights"
+        )
+
+
+def check_tokenization(run: Run, tokenizer: ChatTokenizer, prompts: list[list[int]], check: Check) -> None:
+    if run.eos_token_ids != list(tokenizer.eos_token_ids):
+        check.fail(f"eos_token_ids is {quote(run.eos_token_ids)}; the model stops at {list(tokenizer.eos_token_ids)}")
+    if run.chat_template_sha256 != tokenizer.template_sha256:
+        check.fail(f"chat_template_sha256 is {run.chat_template_sha256}; the model's is {tokenizer.template_sha256}")
+    if run.prompt_tokens_sha256 != (found := sha256_of_json(prompts)):
+        check.fail(
+            f"prompt_tokens_sha256 is {run.prompt_tokens_sha256}, and the inputs tokenize to {found}. Other prompts "
+            f"were used, or this software tokenizes unlike the recorded {quote(run.software)}"
+        )

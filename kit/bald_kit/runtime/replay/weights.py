@@ -1,0 +1,116 @@
+"""Finds the weights that a release names, and compares their hashes with the recorded ones."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from bald_kit.engine.snapshots import ADAPTER_CONFIG, Snapshot, read_config, resolve_adapter, resolve_base
+from bald_kit.seeds import SEEDS
+from bald_verify.errors import CannotCheck, UnusableInput
+from bald_verify.files import portable
+from bald_verify.hashing import sha256_hex
+from bald_verify.report import Check
+from bald_verify.runtime.checkpoints import Checkpoint, Weights
+
+Part = Literal["base", "adapter"]
+
+_CONFIGS: dict[Part, str] = {"base": "config.json", "adapter": ADAPTER_CONFIG}
+_SEARCH_DEPTH = 4  # reaches hub/models--owner--name/snapshots/COMMIT
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
+
+def _folders(root: Path, part: Part) -> list[Path]:
+    patterns = ("*/" * depth + _CONFIGS[part] for depth in range(_SEARCH_DEPTH + 1))
+    return [config.parent for pattern in patterns for config in sorted(root.glob(pattern)) if config.is_file()]
+
+
+class Finder:
+    """A name in a release is only ever compared with folder names, or sent to the hub. It never becomes a path."""
+
+    def __init__(self, given: Mapping[tuple[str, str], str | Path], roots: Sequence[Path], download: bool) -> None:
+        """`given` holds what the user named, by (checkpoint id, part or part_revision)."""
+        self._given, self._roots, self._download = given, roots, download
+        self._folders = cache(_folders)
+        self._resolve = cache(self._resolve_once)  # a base that several checkpoints share is hashed once
+
+    def _resolve_once(self, part: Part, source: str | Path, revision: str | None) -> Snapshot:
+        return (resolve_base if part == "base" else resolve_adapter)(source, revision, download=self._download)
+
+    def is_given(self, checkpoint: Checkpoint, part: Part) -> bool:
+        return (checkpoint.model_id, part) in self._given
+
+    def find(self, checkpoint: Checkpoint, part: Part, adapter: Snapshot | None = None) -> Snapshot:
+        """A base that the release does not name is the one that `adapter` names."""
+        recorded: Weights = getattr(checkpoint, part)
+        if adapter and not recorded.name:
+            named = read_config(adapter.folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+            recorded = recorded._replace(name=named if isinstance(named, str) else None)
+        source = self._given.get((checkpoint.model_id, part))
+        try:
+            if isinstance(source, Path) and (source.exists() or not self._roots):
+                return self._resolve(part, source, None)
+            if found := self._by_hash(recorded, part) or self._by_name(checkpoint, recorded, part):
+                return found
+            name = source if isinstance(source, str) else recorded.name
+            revision = self._given.get((checkpoint.model_id, f"{part}_revision"), recorded.revision)
+            if name and revision and _HUB_ID.fullmatch(name):
+                return self._resolve(part, name, str(revision))
+        except UnusableInput as error:
+            raise CannotCheck(f"the {part}: {error}") from None
+        what = f"the {part} {recorded.name} was not found" if recorded.name else f"the release names no {part}"
+        raise CannotCheck(
+            f"{what}; give --recipe FILE, --checkpoint-root DIR or --set {checkpoint.model_id}.{part}=FOLDER"
+        )
+
+    def _by_hash(self, recorded: Weights, part: Part) -> Snapshot | None:
+        config = _CONFIGS[part]
+        for root in (*self._roots, SEEDS / "demo" / "adapters"):
+            for folder in self._folders(root, part):
+                with suppress(UnusableInput, OSError):  # an unrelated folder may be broken
+                    # The small file first, so that unrelated models are not read.
+                    if sha256_hex((folder / config).read_bytes()) == recorded.files.get(config):
+                        snapshot = self._resolve(part, folder, None)
+                        if snapshot.files == recorded.files:
+                            return snapshot
+        return None
+
+    def _by_name(self, checkpoint: Checkpoint, recorded: Weights, part: Part) -> Snapshot | None:
+        """What the user evidently meant, so that a changed file is reported as changed and not as absent."""
+        folders = [folder for root in self._roots for folder in self._folders(root, part)]
+        name = (recorded.name or "").rpartition("/")[2]
+        for wanted in (recorded.revision, checkpoint.model_id if part == "adapter" else None, name):
+            for folder in folders:
+                if portable(folder.absolute().name) == wanted:
+                    return self._resolve(part, folder, None)
+        return None
+
+
+def compare_hashes(checkpoint: Checkpoint, part: Part, found: Snapshot, check: Check) -> None:
+    recorded: Weights = getattr(checkpoint, part)
+    where = f"the {part} in {found.folder}" if found.revision is None else f"the {part} {found.name}"
+    if not recorded.files:
+        _compare_loosely(checkpoint, recorded, found, where, check)
+        return
+    for name in sorted(recorded.files.keys() | found.files.keys()):
+        stated, actual = recorded.files.get(name), found.files.get(name)
+        if actual is None:
+            check.doubt(f"{where} lacks {name}, or does not use it, and the release records its hash")
+        elif stated is None:
+            check.doubt(f"{where} holds {name}, and the release records no hash of it")
+        elif stated != actual:
+            check.fail(f"{where}: {name} has SHA-256 {actual}, and the release records {stated}")
+
+
+def _compare_loosely(checkpoint: Checkpoint, recorded: Weights, found: Snapshot, where: str, check: Check) -> None:
+    """Where models.json has a shape of its own: a commit fixes the files, and so does their hash under any key."""
+    if found.revision == recorded.revision and _COMMIT.fullmatch(found.revision or ""):
+        return
+    entry = json.dumps(checkpoint.entry).lower()
+    for name, sha256 in found.files.items():
+        if name.endswith(".safetensors") and sha256 not in entry:
+            check.doubt(f"{where}: {name} has SHA-256 {sha256}, which models.json does not hold for this checkpoint")
