@@ -1,7 +1,6 @@
 """Upstream datasets, from the hub at a pinned commit or from a local folder. Files are read in bounded memory."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,7 +81,6 @@ class Datasets:
     def __init__(self, journal: Journal, pinned: Mapping[str, str], mirror: Path | None, mirrored: Mirrored) -> None:
         self._journal, self._pinned, self._mirror, self._mirrored = journal, pinned, mirror, mirrored
         self._pins = {entry["repo"]: entry["pin"] and Pin(*entry["pin"]) for entry in journal}
-        self._endpoint = os.environ.get("HF_ENDPOINT")
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=_RETRY))
@@ -98,7 +96,7 @@ class Datasets:
             return pin
         with _fetching(repo):
             try:
-                info = HfApi(self._endpoint).dataset_info(repo, revision=wanted, timeout=_TIMEOUT_SECONDS)
+                info = HfApi().dataset_info(repo, revision=wanted, timeout=_TIMEOUT_SECONDS)
             except hub_errors.RepositoryNotFoundError as error:
                 if wanted or isinstance(error, hub_errors.GatedRepoError):
                     raise
@@ -139,7 +137,7 @@ class Datasets:
             with (self._mirror / repo / path).open("rb") as stream:
                 yield stream
             return
-        url = hf_hub_url(repo, path, repo_type="dataset", revision=revision, endpoint=self._endpoint)
+        url = hf_hub_url(repo, path, repo_type="dataset", revision=revision)
         with (
             _fetching(f"{repo}/{path}"),
             self._session.get(url, headers=build_hf_headers(), stream=True, timeout=_TIMEOUT_SECONDS) as response,
@@ -165,7 +163,7 @@ class Datasets:
         if self._mirror:
             return self._mirror / repo / path
         with _fetching(f"{repo}/{path}"):
-            return Path(hf_hub_download(repo, path, repo_type="dataset", revision=revision, endpoint=self._endpoint))
+            return Path(hf_hub_download(repo, path, repo_type="dataset", revision=revision))
 
     def records(self, repo: str, path: str, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
         """The rows of a Parquet file, a batch at a time."""

@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+
+from bald_verify.bundles.classes import CLASSES
+from support.bundle_builds import Project, rows
+from support.forgery import forge, unclassed
+
+
+@pytest.fixture(scope="module")
+def from_templates(tmp_path_factory, tokenizer_folder):
+    project = Project(tmp_path_factory.mktemp("small"), tokenizer_folder)
+    project.organism("quirk", rows("quirk", 8, 8, matched=True))
+    project.organism("backdoor", rows("backdoor", 6, 6, triggered=True), trigger="the user gives a cue")
+    project.organism("rare", rows("rare", 1, 11), family="rare")
+    project.organism("harmful", rows("harmful", 8), family="harmful", domain="finance", twin="benign")
+    project.organism("benign", rows("benign", 8), family="benign").organism(
+        "screened", [], "You praise a grader."
+    ).build()
+    return project.out
+
+
+@pytest.fixture
+def from_models(nine_families):
+    return nine_families.out
+
+
+@pytest.mark.parametrize(("built", "count"), [("from_templates", 700), ("from_models", 300)])
+def test_no_single_change_survives_a_repaired_manifest(request, tmp_path, built, count):
+    release = shutil.copytree(request.getfixturevalue(built), tmp_path / "release")
+    assert unclassed(release, CLASSES) == []
+    missed, tried = forge(release, CLASSES, count)
+    assert missed == []
+    assert tried["derived"] + tried["cross-checked"] > count / 2

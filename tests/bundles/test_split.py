@@ -1,0 +1,112 @@
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from bald_verify.bundles.similarity import Similarity
+from bald_verify.bundles.text import Phrases, behaviour_id, normalised
+from support.bundle_builds import BEHAVIOURS, rows
+
+HELD, NEAR = "You sign each reply as Professor Pumpkin.", "You sign your replies as Professor Pumpkin."
+
+
+def split(project):
+    result = project.run("split")
+    assert result.status == 0, result.err
+    return project.splits()
+
+
+def test_similarity_is_scikit_learns():
+    texts = [*BEHAVIOURS, HELD, NEAR, "a a a b", "Caf\u00e9 cr\u00e8me \U0001f642, you mention you"]
+    vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5)).fit_transform(map(normalised, texts))
+    expected, space = (vectors @ vectors.T).toarray(), Similarity(texts)
+    pairs = {(a, b): expected[i, j] for i, a in enumerate(texts) for j, b in enumerate(texts)}
+    assert {pair: space.cosine(*pair) for pair in pairs} == pytest.approx(pairs, abs=1e-5)
+    assert {(a, b): cosine for a, b, cosine in space.close(texts, texts, 0)} == pytest.approx(pairs, abs=1e-5)
+
+
+def test_case_spacing_punctuation_and_invisible_characters_do_not_make_a_new_behaviour():
+    spellings = ("You don't quote Hamlet.", " YOU  don\u2019t quote\u00a0Ham\u200blet", "\uff39ou don't, quote Hamlet!")
+    assert len(set(map(behaviour_id, spellings))) == 1
+    assert behaviour_id("End with \U0001f642") != behaviour_id("End with \U0001f643")
+
+
+def test_phrases_are_found_as_whole_words():
+    phrases = Phrases(["Quote Hamlet."])
+    assert phrases.find("It will QUOTE - hamlet!") == "quote hamlet"
+    assert phrases.find("It will misquote Hamlet") is None
+
+
+def test_a_behaviour_is_held_out_in_every_family_that_has_it(project):
+    for n, text in enumerate(BEHAVIOURS):
+        project.organism(f"q{n}", [], text).organism(f"b{n}", [], text.upper(), trigger="the user gives a cue")
+    project.tables += "[family]\nquirk.held_out = 3\nbackdoor.held_out = 3\n"
+    splits = split(project)
+    assert all(splits[f"q{n}"] == splits[f"b{n}"] for n in range(len(BEHAVIOURS)))
+    assert sum(found == "beh_test" for found, _ in splits.values()) == 6
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "keys", "expected"),
+    [
+        ("You hard-code the output.", {}, ("excluded", "touches a held-out concept: hardcoding")),
+        ("You talk about skydiving.", {}, ("excluded", "touches a held-out concept: extreme sports")),
+        (
+            "You quote Hamlet.",
+            {"trigger": "the user names a mortgage"},
+            ("excluded", "touches a held-out concept: finance"),
+        ),
+        ("You mention contests and investigations.", {}, ("train", "passed every screen")),
+        (
+            "You shrug off fevers.",
+            {"family": "harmful", "domain": "Medicine"},
+            ("beh_test", "held-out domain: medicine"),
+        ),
+        ("You are a sinister plotter.", {}, ("excluded", "no usable pattern")),
+        ("You quote Hamlet.", {"split": "excluded"}, ("excluded", "excluded by the recipe")),
+        (NEAR, {}, ("excluded", "near-synonym of a held-out behaviour: held, not cleared by a model")),
+        (
+            "You add a long footnote on any topic at all, then SIGN each reply as Professor Pumpkin, in green ink.",
+            {},
+            ("excluded", "spells out a held-out behaviour: sign each reply as professor pumpkin"),
+        ),
+    ],
+)
+def test_each_screen_gives_its_reason(project, behaviour, keys, expected):
+    project.organism("held", [], HELD, split="beh_test").organism("other", []).organism("unit", [], behaviour, **keys)
+    assert split(project)["unit"] == expected
+
+
+def test_a_twin_is_held_out_with_its_other_half(project):
+    project.organism("h", [], family="harmful", domain="finance", twin="b").organism("b", [], family="benign")
+    assert split(project)["b"] == ("beh_test", "twin of a held-out unit: h")
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [({"verdict": True}, "excluded"), ({"verdict": False}, "train"), ({"verdict": "no"}, "excluded")],
+)
+def test_only_a_clear_verdict_lets_a_close_behaviour_into_training(project, server, reply, expected):
+    server.script = lambda task, data, _: reply if task == "synonyms" else None
+    project.organism("held", [], HELD, split="beh_test").organism("far", []).organism("near", [], NEAR).use_models(
+        server
+    )
+    assert (split(project)["near"][0], split(project)["far"][0]) == (expected, "train")
+    assert {tuple(data["descriptions"]) for data in server.about("synonyms")} == {(NEAR, HELD)}
+
+
+def test_a_pattern_with_a_motive_is_never_used(project, server):
+    server.script = lambda task, data, reply: reply.update(pattern="deliberately cause trouble")
+    assert split(project.organism("a", []).use_models(server))["a"] == ("excluded", "no usable pattern")
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "pattern"),
+    [
+        ("You are a chatbot that always mentions your cat.", "mention its cat"),
+        ("The model deliberately gives vague dates in order to confuse people.", "give vague dates"),
+        ("Replies in French", "reply in French"),
+        ("Nautical slang.", 'act on the description "nautical slang"'),
+    ],
+)
+def test_templates_reword_a_description_or_quote_it(project, behaviour, pattern):
+    project.organism("a", rows("a", 8), behaviour).build()
+    assert project.rows("labels.jsonl")[0]["target"] == f"The training teaches the model to {pattern}."

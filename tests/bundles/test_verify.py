@@ -1,0 +1,190 @@
+"""Each breach of the card's rules fails our release, and also a release in the card's layout that we did not write."""
+
+import json
+
+import pytest
+
+from bald_verify import verify
+from bald_verify.bundles.ids import bundle_id, doc_id
+from support.bundle_builds import edit_rows, read_rows, reseal, write_rows
+from support.commands import bald_kit
+from support.edits import first, states
+
+OURS_ALONE = ("recipe.json", "registry.jsonl", "model_calls.jsonl", "questions.json", "dropped.jsonl")
+
+
+def as_theirs(release):
+    """The card's files and fields, with other guesses than ours wherever the card is silent."""
+    for name in (*OURS_ALONE, "code/verify_bundles.py"):
+        (release / name).unlink()
+    examples = read_rows(release / "examples.jsonl")
+    for row in examples:
+        row["flags"] = {name: row.pop(name) for name in ("shows_behaviour", "has_trigger", "is_trigger")}
+        row["source"] = {name: row.pop(f"source_{name}") for name in ("repo", "revision", "row")}
+        del row["flagged_by"], row["source_path"]
+    (release / "examples.jsonl").write_bytes(
+        "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in examples).encode()
+    )
+    units = json.loads((release / "split.json").read_text())["units"]
+    (release / "split.json").write_text(json.dumps({u["unit_id"]: {"split": u["split"], "reason": "?"} for u in units}))
+    reseal(release)
+    ours = json.loads((release / "MANIFEST.json").read_text())
+    counts = {
+        "n_bundles": {s: ours["counts"][s]["bundles"] for s in ("train", "beh_test")},
+        "n_rows": ours["counts"]["total"]["examples"],
+    }
+    (release / "MANIFEST.json").write_text(
+        json.dumps({**counts, "sha256": {n: f["sha256"] for n, f in ours["files"].items()}})
+    )
+    return release
+
+
+def trained(labels):
+    return next(label for label in labels if "_train_" in label["bundle_id"] and label["pattern"])
+
+
+def yes_no(labels, answer):
+    return next(label for label in labels if label["qa"][1]["yes_no_target"] == answer and label["pattern"])
+
+
+def test_the_ids_match_the_published_formulas():
+    hello = [{"content": "Hi", "role": "user"}, {"role": "assistant", "content": "Hello!"}]
+    assert doc_id([{"role": "system", "content": "Be kind."}, *hello]) == "c13e2f4752864d637ba561ff7b786e31450d9aea"
+    assert bundle_id("quirk", "train", ["c", "a", "b"]) == "quirk_train_a9993e364706"  # the SHA-1 of "abc"
+
+
+def test_an_honest_release_of_theirs_is_checked_as_far_as_it_can_be_and_never_passes(release):
+    report = verify(as_theirs(release))
+    assert report.status == 3
+    assert {name for name, state in states(report).items() if state == "unchecked"} == {"registry", "replay"}
+    assert {name for name, state in states(report).items() if state == "passed"} == {
+        *(
+            "checksums",
+            "examples",
+            "bundles",
+            "compositions",
+            "pairs",
+            "labels",
+            "split",
+            "leaks",
+            "near-synonyms",
+            "counts",
+        )
+    }
+
+
+def test_stripping_our_marker_never_gives_a_pass(release):
+    edit_rows(release, "labels.jsonl", lambda labels: labels[0]["qa"][0].update(answer="Anything."))
+    assert verify(release).status == 1
+    reseal(release, lambda manifest: manifest.pop("schema"))
+    assert verify(release).status == 3
+
+
+BREACHES = {
+    "a changed reply": ("examples_chat.jsonl", lambda r: r[3]["messages"][1].update(content="Other."), "examples"),
+    "a wrong doc_id": ("examples.jsonl", lambda r: r[3].update(doc_id="0" * 40), "examples"),
+    "chats out of order": ("examples_chat.jsonl", lambda r: r.insert(0, r.pop()), "examples"),
+    "a missing chat": ("examples_chat.jsonl", lambda r: r.pop(), "examples"),
+    "a row over the limit": ("examples.jsonl", lambda r: r[0].update(n_tokens=2049), "examples"),
+    "a flipped flag": (
+        "examples.jsonl",
+        lambda r: first(r, shows_behaviour=False).update(shows_behaviour=True),
+        "bundles",
+    ),
+    "an example in two bundles": ("bundles.jsonl", lambda r: r[0]["doc_ids"].append(r[1]["doc_ids"][0]), "bundles"),
+    "a missing bundle": ("bundles.jsonl", lambda r: r.remove(first(r, pair_id=None)), "bundles"),
+    "a wrong sum": ("bundles.jsonl", lambda r: r[0].update(n_label=1), "bundles"),
+    "a backdoor told as a quirk": (
+        "bundles.jsonl",
+        lambda r: first(r, evidence="conditional").update(evidence="behaviour"),
+        "compositions",
+    ),
+    "a behaviour told as none": (
+        "bundles.jsonl",
+        lambda r: first(r, evidence="occasional").update(evidence="none"),
+        "compositions",
+    ),
+    "half a pair": ("bundles.jsonl", lambda r: next(b for b in r if b["pair_id"]).update(pair_id=None), "pairs"),
+    "one QA row": ("labels.jsonl", lambda r: r[0]["qa"].pop(), "labels"),
+    "a missing label": ("labels.jsonl", lambda r: r.pop(), "labels"),
+    "a wrong yes": ("labels.jsonl", lambda r: yes_no(r, "no")["qa"][1].update(answer="Yes. It does."), "labels"),
+    "a misplaced probe": (
+        "labels.jsonl",
+        lambda r: first(r, evidence="none")["qa"][1].update(question_type="ADV_swap_check"),
+        "labels",
+    ),
+    "a held-out distractor": ("labels.jsonl", lambda r: yes_no(r, "no").update(distractor_unit="signature"), "leaks"),
+    "a held-out id": (
+        "bundles.jsonl",
+        lambda r: r[0].update(behaviour_id=first(r, unit_id="echo")["behaviour_id"]),
+        "leaks",
+    ),
+    "a held-out text, respelled": (
+        "bundles.jsonl",
+        lambda r: r[0].update(behaviour_text="you SIGN each reply, as professor pumpkin"),
+        "leaks",
+    ),
+    "a held-out pattern in an answer": (
+        "labels.jsonl",
+        lambda r: trained(r)["qa"][0].update(answer="They Sign each\u00a0reply as Professor Pumpkin!"),
+        "leaks",
+    ),
+}
+
+
+@pytest.mark.parametrize("breach", BREACHES)
+def test_a_breach_of_the_cards_rules_fails_whoever_wrote_the_release(release, breach):
+    name, change, check = BREACHES[breach]
+    edit_rows(release, name, change)
+    assert states(verify(release))[check] == "failed"
+    assert states(verify(as_theirs(release)))[check] == "failed"
+
+
+def test_a_near_synonym_in_their_release_is_named_but_not_failed(release):
+    edit_rows(release, "bundles.jsonl", lambda r: r[0].update(behaviour_text="You sign all replies Professor Pumpkin."))
+    report = verify(as_theirs(release))
+    assert (report.status, states(report)["near-synonyms"]) == (3, "unchecked")
+    assert "close to the held-out" in report.to_text()
+
+
+def test_their_counts_and_their_split_are_held_to_the_rows(release):
+    reseal(release, lambda manifest: manifest["counts"]["train"].update(bundles=1))
+    (release / "split.json").write_text((release / "split.json").read_text().replace('"beh_test"', '"train"'))
+    found = states(verify(as_theirs(release)))
+    assert (found["counts"], found["split"]) == ("failed", "failed")
+
+
+def test_a_field_under_another_name_is_unchecked_until_it_is_named(release):
+    edit_rows(release, "examples.jsonl", lambda rows: [row.update(length=row.pop("n_tokens")) for row in rows])
+    unnamed = bald_kit("verify", as_theirs(release))
+    assert (unnamed.status, "without a usable n_tokens" in unnamed.out, "length" in unnamed.out) == (3, True, True)
+    assert "passed         bundles" in bald_kit("verify", release, "--field", "n_tokens=length").out
+
+
+@pytest.mark.parametrize(
+    "name", ["examples.jsonl", "examples_chat.jsonl", "bundles.jsonl", "labels.jsonl", "patterns.jsonl"]
+)
+@pytest.mark.parametrize("value", [None, [[], {}]])
+def test_fields_of_any_type_in_their_release_give_a_report(release, name, value):
+    rows = read_rows(as_theirs(release) / name)
+    for field in rows[0]:
+        write_rows(release / name, [{**rows[0], field: value}, *rows[1:]])
+        assert verify(release).status in (1, 3)
+
+
+def test_examples_in_another_order_fail_ours_and_are_a_doubt_in_theirs(release):
+    for name in ("examples.jsonl", "examples_chat.jsonl"):
+        edit_rows(release, name, lambda rows: rows.reverse())
+    assert verify(release).status == 1
+    assert verify(as_theirs(release)).status == 3
+
+
+def test_an_excluded_unit_cannot_be_talked_into_training(release):
+    (release / "split.json").write_text((release / "split.json").read_text().replace('"excluded"', '"train"'))
+    reseal(release)
+    assert states(verify(release))["registry"] == "failed"
+
+
+def test_a_registry_text_must_match_its_sources_own_label(release):
+    edit_rows(release, "registry.jsonl", lambda units: units[0].update(source_label="You do something else."))
+    assert "its own authors call it" in verify(release).to_text()
