@@ -89,18 +89,24 @@ class Workspace:
         """
         lock = FileLock(self.work / f"{name}.lock")
         try:
-            lock.acquire(timeout=1 if wait else 0)
-        except Timeout:
-            if wait:
-                note(f"waiting for another process that is working in {self.out}")
-                lock.acquire()
-        try:
+            self._acquire(lock, wait)
             self._stop_if_finished()
             yield lock.is_locked
         finally:
             lock.release()
             if (self.out / self.kind.manifest).exists() and not (self.work / "settings.json").exists():
                 self.discard_work()  # only lock files are left
+
+    def _acquire(self, lock: FileLock, wait: bool) -> None:
+        try:
+            with suppress(Timeout):
+                lock.acquire(timeout=1 if wait else 0)
+            if wait and not lock.is_locked:
+                note(f"waiting for another process that is working in {self.out}")
+                lock.acquire()
+        except OSError:
+            self._stop_if_finished()  # the process that publishes removes the lock files' folder
+            raise
 
     def journal(self, name: str) -> Journal:
         return Journal(self.work / f"{name}.jsonl")
