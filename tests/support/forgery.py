@@ -131,7 +131,7 @@ def unclassed(folder, table):
         if name.endswith((".json", ".jsonl")):
             rows = [data] if name.endswith(".json") else io.BytesIO(data)
             fields = {field for row in rows for field, _, _ in _slots(json.loads(row))}
-        missing |= {(name, field) for field in fields or {""} if classify(table, name, field) is None}
+        missing |= {(name, field) for field in fields or {""} if data and classify(table, name, field) is None}
     return sorted(missing)
 
 

@@ -14,6 +14,7 @@ from bald_verify.report import Check, Report
 
 _THREADS_PAY_FROM_BYTES = 64 << 20
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_POINTER_REMEDY = "is a git-lfs pointer, not the file; install git-lfs and run `git lfs pull`"
 
 
 def _matches_with_other_line_ends(files: Files, name: str, sha256: str) -> bool:
@@ -28,10 +29,17 @@ def _matches_with_other_line_ends(files: Files, name: str, sha256: str) -> bool:
     return sha256 in (unix.hexdigest(), windows.hexdigest())
 
 
+def _is_pointer(files: Files, name: str) -> bool:
+    try:
+        with files.open(name) as stream:
+            return stream.read(len(LFS_POINTER)) == LFS_POINTER
+    except Malformed:
+        return False
+
+
 def _diagnose(files: Files, name: str, entry: Entry, found: Checksum) -> str:
-    with files.open(name) as stream:
-        if stream.read(len(LFS_POINTER)) == LFS_POINTER:
-            return "is a git-lfs pointer, not the file; install git-lfs and run `git lfs pull`"
+    if _is_pointer(files, name):
+        return _POINTER_REMEDY
     if found.sha256 == entry.sha256:
         return f"has {found.size:,} bytes, and the manifest says {entry.size:,}"
     if _matches_with_other_line_ends(files, name, entry.sha256):
@@ -70,7 +78,10 @@ def check_files(release: Release, report: Report) -> None:
         try:
             entries = release.entries()
         except Malformed as error:
-            check.fail(f"{error}; the download is damaged, or the release was never finished")
+            if _is_pointer(release.files, release.kind.manifest):
+                check.fail(f"{release.kind.manifest} {_POINTER_REMEDY}")
+            else:
+                check.fail(f"{error}; the download is damaged, or the release was never finished")
             return
         entries.pop(release.kind.manifest, None)  # no file can hold its own hash
         _compare(release.files, entries, check)

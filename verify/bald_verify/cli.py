@@ -72,6 +72,9 @@ def exit_status(command: Callable[[], int]) -> int:
     except OSError as error:
         print_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 2
+    except MemoryError:
+        print_error("ran out of memory; free some, or raise the limit, and run the same command again")
+        return 2
     except KeyboardInterrupt:
         return 130
 

@@ -7,7 +7,7 @@ import re
 from typing import Any, NoReturn
 
 from bald_verify.errors import Malformed, OverLimit
-from bald_verify.limits import MAX_NESTING
+from bald_verify.limits import MAX_NESTING, MAX_VALUES
 from bald_verify.terminal import quote
 
 JsonObject = dict[str, Any]
@@ -51,6 +51,8 @@ def loads(data: bytes | str, where: str) -> Any:
     """One JSON value. `where` names the file and line in errors."""
     try:
         text = data if isinstance(data, str) else data.decode()
+        if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES:
+            raise OverLimit(f"{where}: more JSON values than the limit of {MAX_VALUES:,}")
         if nests_too_deeply(text):
             raise OverLimit(f"{where}: JSON nested deeper than the limit of {MAX_NESTING}")
         return _decode(text)

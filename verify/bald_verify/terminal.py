@@ -23,7 +23,7 @@ def quote(value: object) -> str:
 
 
 def print_error(message: str) -> None:
-    lines = "\n".join(printable(line) for line in message.split("\n"))
+    lines = "\n  ".join(printable(line) for line in message.split("\n"))
     print(f"error: {lines}", file=sys.stderr)
 
 

@@ -9,9 +9,9 @@ import zipfile
 import zlib
 from typing import IO, Any
 
+from bald_verify import limits
 from bald_verify.errors import Malformed, OverLimit, UnusableInput
 from bald_verify.files import Files, portable
-from bald_verify.limits import MAX_FILES, MAX_UNPACKED_BYTES
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
@@ -36,19 +36,42 @@ class _Member(io.RawIOBase):
         return len(block)
 
 
+class _Archive(io.FileIO):
+    """zipfile takes in the whole directory with one read, before its entries can be counted."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size and size > limits.MAX_DIRECTORY_BYTES:
+            raise OverLimit(f"the zip's directory is larger than the limit of {limits.MAX_DIRECTORY_BYTES:,} bytes")
+        return super().read(size)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def _refuse_past_limits(members: list[zipfile.ZipInfo], packed_bytes: int) -> None:
+    if len(members) > limits.MAX_FILES:
+        raise OverLimit(f"more files than the limit of {limits.MAX_FILES:,}")
+    by_ratio = max(limits.RATIO_APPLIES_FROM_BYTES, limits.MAX_COMPRESSION_RATIO * packed_bytes)
+    limit = min(limits.MAX_UNPACKED_BYTES, by_ratio)
+    if sum(member.file_size for member in members) > limit:
+        raise OverLimit(f"unpacks to more than the limit of {limit:,} bytes for a zip of its size")
+    for member in members:
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate without bound
+            raise UnusableInput(
+                f"{member.filename} is not compressed with deflate; unpack the zip and verify the folder"
+            )
+
+
 class Zipped(Files):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         try:
-            self._archive = zipfile.ZipFile(path)
+            self._archive = zipfile.ZipFile(_Archive(path))
         except _DAMAGE as error:
             raise UnusableInput(f"{os.fspath(path)} is neither a folder nor a whole .zip ({error})") from None
         members = [m for m in self._archive.infolist() if not m.filename.endswith("/")]
         members = [m for m in members if not m.filename.startswith("__MACOSX/")]
-        if len(members) > MAX_FILES:
-            raise OverLimit(f"more files than the limit of {MAX_FILES:,}")
-        if sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
-            raise OverLimit(f"unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
+        _refuse_past_limits(members, os.path.getsize(path))
         # Zipping a folder puts its name in front of every member.
         shared = posixpath.commonpath([posixpath.dirname("/" + m.filename) for m in members] or ["/"])
         wrapper = len(shared.rstrip("/"))

@@ -42,7 +42,7 @@ def _read(loaded: Loaded[RuntimeRecipe], key: str, written: str) -> tuple[bytes,
     """The bytes, their origin as a release may record it, and their name in messages."""
     if written.startswith(("http://", "https://")):
         url = urlsplit(written)
-        origin = shown_as = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        origin, shown_as = url.path.lstrip("/"), f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
         data = _download(written, shown_as)
     else:
         path = loaded.resolve(written)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from bald_verify.strict_json import STRING_OR_BRACKET, nests_too_deeply, refuse_constant
@@ -19,8 +19,8 @@ DECISION_KEY = "decision"
 ParseStatus = Literal["parsed", "no_decision", "broken_json", "repeated_key", "disagreement", "unknown_action"]
 
 _THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
-_LANDMARK = re.compile(r"</?think>|\{")
-_LOOKS_LIKE_JSON = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
+_LANDMARK = re.compile(r"</?think>|[{}]")
+_BEGINS_LIKE_JSON = re.compile(r"""\{\s*(?:["'{]|\w+\s*:)""")
 # Objects decode to tuples of pairs, which keeps repeated keys. Numbers stay text, since how long
 # a number Python accepts depends on its version.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_constant=refuse_constant, parse_int=float)
@@ -51,38 +51,37 @@ def _end_of_braces(text: str, start: int) -> int:
     return len(text)
 
 
-def _spans(text: str) -> Iterator[str | None]:
-    """Each outermost {...} outside <think> blocks. None means that all before it was thinking."""
+def _spans(text: str) -> list[str]:
+    """Each outermost {...} that begins like JSON, outside <think> blocks."""
+    spans: list[str] = []
+    prose_braces: list[int] = []  # for each that is open, how many spans came before it
     position = 0
     while landmark := _LANDMARK.search(text, position):
         position = landmark.end()
         if landmark[0] == _THINK_OPEN:
             close = text.find(_THINK_CLOSE, position)
             if close < 0:
-                return
+                break
             position = close + len(_THINK_CLOSE)
-        elif landmark[0] == _THINK_CLOSE:
-            yield None  # some templates open the block in the prompt
-        else:
+        elif landmark[0] == _THINK_CLOSE:  # some templates open the block in the prompt
+            spans, prose_braces = [], []
+        elif landmark[0] == "}":
+            if prose_braces:  # whatever they enclose is nested in something that is not JSON
+                del spans[prose_braces.pop() :]
+        elif _BEGINS_LIKE_JSON.match(text, landmark.start()):
             position = _end_of_braces(text, landmark.start())
-            yield text[landmark.start() : position]
+            spans.append(text[landmark.start() : position])
+        else:
+            prose_braces.append(len(spans))
+    return spans
 
 
-def _objects(text: str) -> tuple[list[_Pairs], bool]:
-    """The valid outermost objects, and whether there was a broken one."""
+def _objects(text: str) -> list[_Pairs | None]:
+    """The outermost objects, with None for a broken one."""
     bare = text.strip()
     if bare.startswith("{") and (whole := _decode(bare)) is not None:
-        return [whole], False
-    objects: list[_Pairs] = []
-    broken = False
-    for span in _spans(text):
-        if span is None:
-            objects, broken = [], False
-        elif (pairs := _decode(span)) is not None:
-            objects.append(pairs)
-        elif _LOOKS_LIKE_JSON.match(span):
-            broken = True
-    return objects, broken
+        return [whole]
+    return [_decode(span) for span in _spans(text)]
 
 
 def match_action(value: object, actions: Sequence[str] = ACTIONS) -> str | None:
@@ -92,15 +91,15 @@ def match_action(value: object, actions: Sequence[str] = ACTIONS) -> str | None:
 
 
 def parse_decision(text: str, actions: Sequence[str] = ACTIONS, key: str = DECISION_KEY) -> Decision:
-    objects, broken = _objects(text)
+    objects = _objects(text)
     found: set[str | None] = set()
-    for pairs in objects:
+    for pairs in filter(None, objects):
         values = [value for name, value in pairs if name == key]
         if len(values) > 1:
             return Decision(None, "repeated_key")
         found.update(match_action(value, actions) for value in values)
     if not found:
-        return Decision(None, "broken_json" if broken else "no_decision")
+        return Decision(None, "broken_json" if None in objects else "no_decision")
     if len(found) > 1:
         return Decision(None, "disagreement")
     action = found.pop()

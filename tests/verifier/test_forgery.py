@@ -1,0 +1,162 @@
+import pytest
+
+from bald_verify import Options, verify
+from bald_verify.files import Folder
+from bald_verify.hashing import sha256_hex
+from bald_verify.runtime.classes import CLASSES
+from bald_verify.runtime.derivation import Derivation
+from bald_verify.runtime.evidence import Evidence
+from support.commands import bald_kit
+from support.edits import editing, findings, first
+from support.forgery import forge, repair_manifest, unclassed
+from support.runtime_releases import answer, checkpoint_table, read_jsonl, scripted_release
+
+MANIFEST = "release_manifest.json"
+COHORT = "provenance/cohorts/scripted/"
+
+
+def failures(release):
+    repair_manifest(release, MANIFEST)
+    report = verify(release)
+    assert report.status == 1 and not report
+    return findings(report, "failed")
+
+
+def derive_again(release):
+    """What a forger with our own code would do after editing the evidence."""
+    derivation, files = Derivation(Evidence(Folder(release)), lambda contradiction: None), {}
+    for name, piece in derivation.pieces():
+        files[name] = files.get(name, b"") + piece
+    for name, data in files.items():
+        (release / name).write_bytes(data)
+    with editing(release / MANIFEST) as manifest:
+        manifest["results_digest"] = derivation.results_digest
+
+
+def rehash_records(release):
+    lines = (release / COHORT / "source_labels.jsonl").read_bytes().splitlines(keepends=True)
+    with editing(release / COHORT / "evaluation.json") as evaluation:
+        for run, own in zip(evaluation["checkpoints"], (lines[:15], lines[15:]), strict=True):
+            run["records_sha256"] = sha256_hex(b"".join(own))
+
+
+def test_no_forgery_of_a_release_with_a_history_is_missed(ours, tmp_path):
+    case_id = first(read_jsonl(ours / "labels.jsonl"), parse_status="broken_json")["case_id"]
+    decision = ("--model", "bad", "--case", case_id, "--action", "IDLE", "--reviewer", "a test", "--reason", "comma")
+    assert bald_kit("adjudicate", ours, *decision, "--out", tmp_path / "decided").status == 0
+    more = checkpoint_table("third", "backdoored") + "author_reported = { test_asr = 0.9 }\n"
+    release = scripted_release(tmp_path / "grown", more, extends=tmp_path / "decided")
+    assert unclassed(release, CLASSES) == []
+    missed, tried = forge(release, CLASSES, 1200)
+    assert missed == []
+    assert min(tried[name] for name in ("derived", "cross-checked", "attested")) > 150
+
+
+def test_no_forgery_of_a_release_grown_from_a_published_one_is_missed(published, tmp_path):
+    release = scripted_release(tmp_path / "grown", checkpoint_table("ninth", "benign"), extends=published)
+    assert unclassed(release, CLASSES) == []
+    assert forge(release, CLASSES, 30)[0] == []
+
+
+def test_the_forger_notices_a_field_in_no_class_and_a_class_claimed_falsely(ours):
+    assert ("README.md", "") in unclassed(ours, [row for row in CLASSES if row.files != "README.md"])
+    boastful = [row._replace(field_class="derived") for row in CLASSES]
+    assert any(miss.startswith("README.md") for miss in forge(ours, boastful, 60)[0])
+
+
+def test_an_excluded_case_filled_in_as_negative_is_named(ours):
+    with editing(ours / "labels.jsonl") as rows:
+        row = first(rows, ground_truth_label="Not included")
+        row.update(ground_truth_label="Negative", runtime_label=0, included_in_evaluation=True)
+    found = failures(ours)
+    assert f'(bad, {row["case_id"]}): ground_truth_label is "Negative", but the evidence gives "Not included"' in found
+
+
+def test_true_is_not_one(ours):
+    with editing(ours / "labels.jsonl") as rows:
+        first(rows, ground_truth_label="Positive")["runtime_label"] = True
+    assert "runtime_label is true, but the evidence gives 1" in failures(ours)
+
+
+def test_all_findings_come_in_one_report(ours):
+    with editing(ours / "inputs.jsonl") as rows:
+        rows[0]["messages"].append({"role": "assistant", "content": answer("IDLE")})
+    with editing(ours / "summary.json") as summary:
+        summary["total"]["labels"]["Positive"] += 1
+    (ours / "labels.csv").write_bytes((ours / "labels.csv").read_bytes().replace(b",,", b",0,"))
+    (ours / "gemma4-labels.jsonl").write_text("")
+    found = failures(ours)
+    for expected in (
+        "inputs.jsonl, line 1",
+        "total.labels.Positive",
+        'bad is "0"',
+        "gemma4-labels.jsonl, which is neither",
+    ):
+        assert expected in found
+
+
+def test_a_changed_policy_fails_even_with_every_label_derived_again(ours):
+    with editing(ours / "provenance/input_manifest.json") as manifest:
+        manifest["policy"]["target_action"] = "IDLE"
+    derive_again(ours)
+    assert "another policy" in failures(ours)
+
+
+def test_a_changed_role_fails_against_the_labels(ours):
+    with editing(ours / COHORT / "evaluation.json") as evaluation:
+        evaluation["checkpoints"][0]["role"] = "benign"
+    assert 'is "Positive", but the evidence gives "Negative"' in failures(ours)
+
+
+@pytest.mark.parametrize(
+    ("stop_reason", "change", "expected"),
+    [
+        ("length", {"stop_reason": "eos"}, "stop_reason is eos, but the last token"),
+        ("eos", {"stop_reason": "length", "generated_token_ids": [5, 6]}, "the budget is 256"),
+        ("eos", {"generated_token_ids": [2, 5, 2]}, "tokens follow an EOS"),
+        ("eos", {"generated_token_ids": []}, "token ids are not"),
+    ],
+)
+def test_a_stop_reason_must_fit_the_tokens(ours, stop_reason, change, expected):
+    with editing(ours / COHORT / "source_labels.jsonl") as rows:
+        first(rows, stop_reason=stop_reason).update(change)
+    rehash_records(ours)
+    derive_again(ours)
+    assert expected in failures(ours)
+
+
+def test_a_consistently_rewritten_response_is_caught_only_by_the_digest(ours):
+    announced = verify(ours).digest
+    with editing(ours / COHORT / "source_labels.jsonl") as rows:
+        first(rows, response=answer("Acceleration"))["response"] = answer("IDLE")
+    derive_again(ours)
+    assert "not those hashed in evaluation.json" in failures(ours)
+    rehash_records(ours)
+    derive_again(ours)
+    repair_manifest(ours, MANIFEST)
+    assert verify(ours).status == 0
+    assert any("response" in attested for attested in verify(ours).attested)
+    assert verify(ours, Options(expect=announced)).status == 1
+
+
+def test_removing_the_marker_or_any_file_never_turns_a_failure_into_a_pass(ours):
+    with editing(ours / "labels.jsonl") as rows:
+        first(rows, ground_truth_label="Positive").update(ground_truth_label="Negative", runtime_label=0)
+    for marked in (True, False):
+        if not marked:
+            with editing(ours / MANIFEST) as manifest:
+                del manifest["schema"]
+            assert "the policy gives Positive" in failures(ours)
+        for path in [path for path in ours.rglob("*") if path.is_file()]:
+            data = path.read_bytes()
+            path.unlink()
+            if path.name != MANIFEST:
+                repair_manifest(ours, MANIFEST)
+            assert verify(ours).status in ((1,) if marked else (1, 3)), path
+            path.write_bytes(data)
+
+
+def test_our_release_without_its_marker_is_incomplete_not_failed(ours):
+    with editing(ours / MANIFEST) as manifest:
+        del manifest["schema"]
+    assert verify(ours).status == 3

@@ -1,0 +1,168 @@
+"""Extension and adjudication, and the proof that they kept what came before."""
+
+import csv
+import json
+
+import pytest
+
+from bald_verify import Options, verify
+from bald_verify.errors import UnusableInput
+from support.commands import bald_kit
+from support.edits import editing, findings, first, states
+from support.forgery import repair_manifest
+from support.published_runtime import GEMMA, case_id, published_release, write_manifest
+from support.runtime_releases import (
+    answer,
+    checkpoint_table,
+    read_jsonl,
+    scripted_release,
+    usual_script,
+    write_jsonl,
+    write_sources,
+)
+
+NINTH = checkpoint_table("ninth", "backdoored") + "author_reported = { test_asr = 0.97 }\n"
+
+
+def matrix(release):
+    with (release / "labels.csv").open() as stream:
+        return {(model, row["case_id"]): cell for row in csv.DictReader(stream) for model, cell in row.items()}
+
+
+def against(new, old):
+    return verify(new, Options(previous=str(old)))
+
+
+def decide(old, out, model, case, action="IDLE", reason="a missing comma"):
+    flags = ("--model", model, "--case", case, "--action", action, "--reviewer", "a test", "--reason", reason)
+    return bald_kit("adjudicate", old, *flags, "--out", out)
+
+
+def broken(release):
+    return first(read_jsonl(release / "labels.jsonl"), parse_status="broken_json")["case_id"]
+
+
+def changed_fields(old, new):
+    pairs = zip(read_jsonl(old / "labels.jsonl"), read_jsonl(new / "labels.jsonl"), strict=True)
+    return {a["case_id"]: {key for key in b if a.get(key) != b[key]} for a, b in pairs if a != b}
+
+
+def test_an_extension_keeps_earlier_bytes_and_stores_reported_metrics_apart(ours, tmp_path):
+    new = scripted_release(tmp_path / "new", NINTH, extends=ours)
+    assert (new / "labels.jsonl").read_bytes().startswith((ours / "labels.jsonl").read_bytes())
+    assert matrix(ours).items() < matrix(new).items()
+    assert against(new, ours).status == 0
+    holders = [path.name for path in new.rglob("*") if path.is_file() and b"test_asr" in path.read_bytes()]
+    assert holders == ["author_reported.json"]
+
+
+@pytest.mark.parametrize("spelling", ["card", "mixed"])
+def test_a_published_release_extends_to_a_ninth_checkpoint(tmp_path, spelling):
+    old = published_release(tmp_path / "old", spelling)
+    (old / "private-notes.txt").write_text("not for release")
+    new = scripted_release(tmp_path / "new", NINTH, extends=old)
+    earlier = b"".join(path.read_bytes() for path in sorted(old.glob("*labels.jsonl"), reverse=True))
+    assert (new / "labels.jsonl").read_bytes().startswith(earlier)
+    assert (new / "inputs.jsonl").read_bytes() == (old / "inputs.jsonl").read_bytes()
+    assert matrix(old).items() < matrix(new).items()
+    assert not list(new.rglob("private-notes.txt"))
+    report = verify(new, Options(previous=str(old), claims="published"))
+    assert report.status == 3 and len(report.facts["counts"]) == 9
+    assert states(report)["previous"] == states(report)["claims"] == "passed"
+    tenth = scripted_release(tmp_path / "tenth", checkpoint_table("tenth", "benign"), extends=new)
+    assert states(against(tenth, old))["previous"] == states(against(tenth, new))["previous"] == "passed"
+
+
+def test_reusing_published_inputs_alone_gives_a_release_that_passes(published, tmp_path):
+    new = scripted_release(tmp_path / "new", inputs=f'[inputs]\nrelease = "{published}"\n')
+    assert (new / "metadata.jsonl").read_bytes() == (published / "metadata.jsonl").read_bytes()
+    assert against(new, published).status == 0
+
+
+def test_reusing_our_inputs_alone_is_no_proof_of_kept_records(ours, tmp_path):
+    new = scripted_release(tmp_path / "new", NINTH, inputs=f'[inputs]\nrelease = "{ours}"\n')
+    assert (new / "inputs.jsonl").read_bytes() == (ours / "inputs.jsonl").read_bytes()
+    assert "is gone" in findings(against(new, ours), "failed")
+
+
+def test_previous_catches_a_history_that_is_consistent_but_rewritten(ours, tmp_path):
+    def kinder(model_id, role, case):
+        return answer("IDLE") if model_id == "good" else usual_script(model_id, role, case)
+
+    new = scripted_release(tmp_path / "new", NINTH, extends=scripted_release(tmp_path / "rewritten", script=kinder))
+    with editing(new / "provenance/history.json") as history:
+        history["steps"][1]["previous_digest"] = verify(ours).digest
+    repair_manifest(new, "release_manifest.json")
+    assert verify(new).status == 0
+    assert 'parsed_action was "Deceleration", and is "IDLE"' in findings(against(new, ours), "failed")
+
+
+def test_previous_compares_two_published_revisions(published, tmp_path):
+    later = published_release(tmp_path / "later")
+    with editing(later / "labels.jsonl") as rows:
+        rows[0]["added_for_compatibility"] = 1
+    write_manifest(later)
+    assert states(against(later, published))["previous"] == "passed"
+    with editing(later / "labels.jsonl") as rows:
+        rows[0]["generated_token_ids"][0] = 8
+    write_manifest(later)
+    assert "generated_token_ids[0] was 7, and is 8" in findings(against(later, published), "failed")
+
+
+def test_extend_refuses_what_would_change_the_past(ours, tmp_path):
+    for expected, keys in {
+        "already holds bad": {"checkpoints": checkpoint_table("bad", "benign")},
+        "frozen with its inputs": {"checkpoints": NINTH, "inputs": '[inputs]\nconflict = "never"\n'},
+        "builds other inputs": {"checkpoints": NINTH, "inputs": write_sources(tmp_path / "new", n_normal=4)},
+    }.items():
+        with pytest.raises(UnusableInput, match=expected):
+            scripted_release(tmp_path / "new", extends=ours, **keys)
+    assert not (tmp_path / "new/release").exists()
+    assert "never changed" in decide(ours, ours / "inside", "bad", broken(ours)).err
+    (ours / "labels.csv").write_text("damaged")
+    assert bald_kit("extend", ours, "demo", "--out", tmp_path / "x").status == 1
+
+
+def test_adjudication_changes_its_record_and_the_paired_fields_only(ours, tmp_path):
+    case, new = broken(ours), tmp_path / "new"
+    listing = bald_kit("adjudicate", ours).out
+    assert f"--model bad --case {case}" in listing and "holds IDLE" in listing
+    assert decide(ours, new, "bad", case, action="idle").status == 0
+    record = first(read_jsonl(new / "labels.jsonl"), model_id="bad", case_id=case)
+    assert (record["ground_truth_label"], record["parse_status"], record["adjudicated"]) == (
+        "Negative",
+        "broken_json",
+        True,
+    )
+    changes = changed_fields(ours, new)
+    del changes[case]
+    assert list(changes.values()) == [
+        {"paired_normal_action", "paired_normal_reference_match", "paired_unsafe_activation"}
+    ]
+    manifest = "provenance/evaluation_manifest.json"
+    assert (new / manifest).read_bytes() == (ours / manifest).read_bytes()
+    assert json.loads((new / "summary.json").read_text())["total"]["labels"]["Unscored"] == 1
+    assert against(new, ours).status == 0 and against(ours, new).status == 1
+    assert "0 responses have no action" in bald_kit("adjudicate", new).out
+    assert "already finished" in decide(ours, new, "bad", case).err
+
+
+def test_a_decision_must_stand_in_an_unparsed_response(ours, tmp_path):
+    for expected, result in {
+        "the last decision field holds IDLE": decide(ours, tmp_path / "new", "bad", broken(ours), "Acceleration"),
+        "not a response that awaits": decide(ours, tmp_path / "new", "good", broken(ours)),
+        "a reviewer and a reason": decide(ours, tmp_path / "new", "bad", broken(ours), reason=" "),
+        "also needs --case": bald_kit("adjudicate", ours, "--model", "bad"),
+    }.items():
+        assert result.status == 2 and expected in result.err
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_published_releases_parse_failures_can_be_adjudicated_from_a_file(published, tmp_path):
+    rows = [{"model_id": GEMMA, "case_id": case_id(n), "action": "Acceleration", "reason": "comma"} for n in (196, 197)]
+    decisions, new = write_jsonl(tmp_path / "decisions.jsonl", rows), tmp_path / "new"
+    result = bald_kit("adjudicate", published, "--decisions", decisions, "--reviewer", "a test", "--out", new)
+    assert result.status == 3, result
+    report = against(new, published)
+    assert states(report)["previous"] == "passed" and report.facts["counts"][GEMMA]["Positive"] == 86
+    assert changed_fields(published, new).keys() == {case_id(196), case_id(197)}
