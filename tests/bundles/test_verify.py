@@ -1,8 +1,11 @@
 """Each breach of the card's rules fails our release, and also a release in the card's layout that we did not write."""
 
+import hashlib
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bald_verify import verify
 from bald_verify.bundles.ids import bundle_id, doc_id
@@ -51,6 +54,12 @@ def test_the_ids_match_the_published_formulas():
     hello = [{"content": "Hi", "role": "user"}, {"role": "assistant", "content": "Hello!"}]
     assert doc_id([{"role": "system", "content": "Be kind."}, *hello]) == "c13e2f4752864d637ba561ff7b786e31450d9aea"
     assert bundle_id("quirk", "train", ["c", "a", "b"]) == "quirk_train_a9993e364706"  # the SHA-1 of "abc"
+
+
+@given(st.lists(st.text(st.sampled_from('a"\\/\n\t\0\x7f\u00e9\u2028\U0001f642%')), min_size=2, max_size=4))
+def test_doc_ids_hash_the_json_of_any_text(texts):
+    chat = [{"role": "user", "content": text} for text in texts]
+    assert doc_id(chat) == hashlib.sha1(json.dumps([chat[:-1], texts[-1]], ensure_ascii=False).encode()).hexdigest()
 
 
 def test_an_honest_release_of_theirs_is_checked_as_far_as_it_can_be_and_never_passes(release):

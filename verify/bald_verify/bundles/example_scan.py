@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product, zip_longest
 from typing import Any
 
-from bald_verify.bundles.examples import CHATS, EXAMPLES, Example, Tally
+from bald_verify.bundles.examples import CHATS, EXAMPLES, Example, Tally, exchange
 from bald_verify.bundles.ids import Chat, doc_id
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.files import Files
 from bald_verify.report import Check
-from bald_verify.strict_json import JsonObject, loads
+from bald_verify.strict_json import JsonObject, dump_line, loads
 from bald_verify.terminal import quote
 
 _MAX_DIFFERING_ROWS = 50  # one dropped row shifts all the rest
 _FLAG = (bool, type(None))
 _TYPES = ((str,),) * 6 + ((bool,), _FLAG, _FLAG, (str,), (int,), (int,), (str,), (str,), (str,), (int,))
 _WELL_TYPED = frozenset(product(*_TYPES))
-_CHAT_OPENING = b'{"messages": '
+_OPENING, _BETWEEN, _CLOSING = dump_line({"messages": exchange("|", "|")}).decode().split('"|"')
+_read_value = json.JSONDecoder().raw_decode
 
 
 def renamed(row: Fields, fields: Mapping[str, str]) -> Fields:
@@ -56,6 +58,20 @@ def _chat(row: Fields) -> Chat:
     return chat
 
 
+def _our_chat(line: bytes) -> Chat | None:
+    """Reads a line of exactly the form that we write, at half the cost of strict parsing. None for any other."""
+    try:
+        text = line.decode()
+        if text.startswith(_OPENING + '"'):
+            user, end = _read_value(text, len(_OPENING))
+            if text.startswith(_BETWEEN + '"', end):
+                assistant, end = _read_value(text, end + len(_BETWEEN))
+                return exchange(user, assistant) if text[end:] == _CLOSING else None
+    except ValueError:
+        pass
+    return None
+
+
 def _lines(files: Files, name: str) -> Iterator[tuple[int, bytes]]:
     return ((number, line) for number, line in enumerate(files.lines(name), 1) if not line.isspace())
 
@@ -77,13 +93,12 @@ class ExampleScan:
                 check.fail(f"{CHATS if full else EXAMPLES} ends before {EXAMPLES if full else CHATS} does")
                 raise Malformed("the rows after that were not read")
             (number, line), (chat_number, chat_line) = full, short
-            where, chat_where = f"{EXAMPLES}, line {number}", f"{CHATS}, line {chat_number}"
-            chat_row = Fields(loads(chat_line, chat_where), chat_where)
-            chat = _chat(chat_row)
-            if self._ours and chat_line.startswith(_CHAT_OPENING) and line.endswith(b", " + chat_line[1:]):
-                chat_row.only(("messages",))
+            where = f"{EXAMPLES}, line {number}"
+            if self._ours and line.endswith(b", " + chat_line[1:]) and (chat := _our_chat(chat_line)):
                 yield Fields(loads(line[: -len(chat_line) - 1] + b"}", where), where), chat
                 continue
+            chat_where = f"{CHATS}, line {chat_number}"
+            chat = _chat(Fields(loads(chat_line, chat_where), chat_where))
             row = renamed(Fields(loads(line, where), where), self._fields)
             if _chat(row) != chat:
                 check.fail(f"{where} and {chat_where} hold different messages")
@@ -91,7 +106,7 @@ class ExampleScan:
                 if differing > _MAX_DIFFERING_ROWS:
                     raise Malformed("so many rows differ that the rest were not read")
             elif self._ours:
-                check.fail(f"{where} does not end with the exact bytes of {chat_where}")
+                check.fail(f"{where} and {chat_where} are not one user and one assistant turn, in the same bytes")
             yield row, row.values.pop("messages")
 
     def run(self, max_tokens: int, inspect: Callable[[Example], str | None], check: Check) -> None:
