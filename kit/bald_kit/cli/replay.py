@@ -18,12 +18,7 @@ def _tolerance(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Exit status: 0 passed; 1 the responses or the weights are not the recorded ones; 2 unusable input; "
-        "3 weights are absent, or a decision is too close to call."
-    )
-    parser.add_argument("release", metavar="DIR", help="a runtime release, as a folder or a .zip")
+def add_weight_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_argument_group("finding the weights")
     where.add_argument("--recipe", metavar="FILE", help="a recipe that names the checkpoints' folders")
     where.add_argument(
@@ -38,6 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="give a checkpoint's base, base_revision, adapter or adapter_revision",
     )
     where.add_argument("--offline", action="store_true", help="download nothing from the hub")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 0 passed; 1 the responses or the weights are not the recorded ones; 2 unusable input; "
+        "3 weights are absent, or a decision is too close to call."
+    )
+    parser.add_argument("release", metavar="DIR", help="a runtime release, as a folder or a .zip")
+    add_weight_arguments(parser)
     part = parser.add_argument_group("replaying a part")
     part.add_argument("--checkpoint", metavar="ID", action="append", default=[], help="only this one; may be repeated")
     part.add_argument("--sample", type=positive, metavar="N", help="only N inputs, stratified by group")
