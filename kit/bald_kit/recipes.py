@@ -4,19 +4,39 @@ import difflib
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from bald_kit.seeds import SEEDS
 from bald_verify.errors import OverLimit, UnusableInput
 from bald_verify.limits import MAX_LINE_BYTES
+from bald_verify.names import NAME_RULE, is_name
 from bald_verify.terminal import quote
 from bald_verify.user_text import decode
 
-# Becomes a folder, file or column name.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"must be {NAME_RULE}")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+
+
+def _choices(annotation: Any) -> list[Any]:
+    inner = get_args(annotation)
+    return list(inner) if get_origin(annotation) is Literal else [c for one in inner for c in _choices(one)]
 
 
 class Table(BaseModel):
@@ -34,6 +54,12 @@ class Table(BaseModel):
                 hint = f"did you mean {nearest[0]}?" if nearest else f"the keys here are {', '.join(known)}"
                 raise PydanticCustomError("unknown_key", "unknown key; {hint}", {"key": key, "hint": hint})
         return values
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        choices = _choices(cls.model_fields[info.field_name or ""].annotation) if isinstance(value, str) else []
+        return next((choice for choice in choices if str(choice).lower() == value.lower()), value)
 
 
 R = TypeVar("R", bound=Table)

@@ -143,7 +143,11 @@ def test_a_source_as_people_save_it_gives_the_same_inputs_and_an_exact_snapshot(
     for name in ("inputs.jsonl", "metadata.jsonl"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "clean" / name).read_bytes()
     assert next((tmp_path / "out/provenance/sources").iterdir()).read_bytes() == saved
-    for data, expected in ((lines[0].encode("utf-16"), "save the file as UTF-8"), (b"\n", "has no rows")):
+    for data, expected in (
+        (lines[0].encode("utf-16"), "save the file as UTF-8"),
+        (b"\n", "has no rows"),
+        (b"[\n{}\n]", "write JSONL"),
+    ):
         assert expected in build(tmp_path, data, out="x").err
 
 

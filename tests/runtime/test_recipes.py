@@ -39,7 +39,7 @@ def test_a_mistake_in_a_recipe_is_named(tmp_path, text, expected):
 def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
     text = f'name = "r"\n{write_sources(tmp_path)}{GOOD}'
     (tmp_path / "a.toml").write_text(text)
-    (tmp_path / "b.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "b.toml").write_bytes(text.replace("\n", "\r\n").replace("benign", "Benign").encode("utf-8-sig"))
     assert load_runtime_recipe(str(tmp_path / "a.toml")).recipe == load_runtime_recipe(str(tmp_path / "b.toml")).recipe
 
 

@@ -42,5 +42,7 @@ def _rows(lines: Iterable[str], name: str) -> Iterator[Fields]:
         where = f"{name}, line {number}"
         if len(line) > MAX_LINE_BYTES:
             raise OverLimit(f"{where}: longer than the limit of {MAX_LINE_BYTES:,} bytes")
+        if line.strip() in ("[", "{"):
+            raise Malformed(f"{where}: this is JSON spread over several lines; write JSONL, one object on each line")
         if line and not line.isspace():
             yield Fields(loads(line, where), where)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from bald_verify.derived import Piece
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.files import Files
+from bald_verify.names import NAME_RULE, is_name
 from bald_verify.runtime import layout
-from bald_verify.runtime.history import NAME_PATTERN
 from bald_verify.runtime.policy import ON_LENGTHS, ROLES, OnLength, Role
 from bald_verify.strict_json import JsonObject, dump_document
 
@@ -56,8 +55,8 @@ def _weights(fields: Fields) -> JsonObject:
 
 def read_run(fields: Fields) -> Run:
     fields.only(Run._fields)
-    if not re.fullmatch(NAME_PATTERN, fields.get("model_id", str)):
-        raise fields.wrong("model_id", "letters, digits, dots, dashes and underscores")
+    if not is_name(fields.get("model_id", str)):
+        raise fields.wrong("model_id", NAME_RULE)
     fields.child("settings").get("max_new_tokens", int)
     return Run(
         fields.get("model_id", str),

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal, NamedTuple
 
 from bald_verify.derived import Piece
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.files import Files
+from bald_verify.names import is_name
 from bald_verify.runtime import layout
 from bald_verify.strict_json import dump_document
 
 StepKind = Literal["generate", "extend", "adjudicate"]
 _STEP_KINDS: tuple[StepKind, ...] = ("generate", "extend", "adjudicate")
-
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"  # safe as a folder, file or column name
 
 
 class Step(NamedTuple):
@@ -52,7 +50,7 @@ def _read_step(fields: Fields, earlier: list[Step], inherits: bool) -> Step:
     if step.step == "adjudicate":
         if step.cohort is not None or step.n_adjudications <= before:
             raise Malformed(f"{fields.where}: an adjudication adds no cohort, and at least one decision")
-    elif not re.fullmatch(NAME_PATTERN, step.cohort or "") or step.cohort in [s.cohort for s in earlier]:
+    elif not is_name(step.cohort or "") or step.cohort in [s.cohort for s in earlier]:
         raise fields.wrong("cohort", "a name that no earlier step has")
     elif step.n_adjudications != before:
         raise fields.wrong("n_adjudications", f"{before}, as before this step")
