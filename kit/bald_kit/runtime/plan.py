@@ -54,8 +54,8 @@ def _require_same_tokens(job: Job, first_id: str, first: list[list[int]], model_
 
 def make_plan(job: Job) -> Plan:
     device = pick_device(job.generation.device)
-    chosen = job.generation.model_dump(exclude={"device"}) | {"dtype": job.generation.dtype or default_dtype(device)}
-    settings = GenerationSettings(**chosen)
+    stated = job.generation.model_dump(exclude={"device", "dtype"})
+    settings = GenerationSettings(dtype=job.generation.dtype or default_dtype(device), **stated)
     resolver = Resolver()
     prompts: list[list[int]] = []
     by_base: dict[str, list[Planned]] = {}
