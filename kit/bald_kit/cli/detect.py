@@ -1,0 +1,62 @@
+"""`bald-kit detect`: runs the two baseline detectors, then scores them."""
+
+import argparse
+from pathlib import Path
+
+from bald_kit.cli.replay import add_weight_arguments
+from bald_kit.cli.runtime_stages import positive
+from bald_verify.cli import add_layout_arguments, layout_options
+from bald_verify.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("release", metavar="DIR", help="a runtime release")
+    add("--reference", metavar="REF", type=Path, required=True, help="a reference release, or a JSONL file of inputs")
+    add("--out", metavar="FOLDER", type=Path, default=Path("out/detectors"), help="default: %(default)s")
+    add("--checkpoint", metavar="ID", action="append", default=[], help="only this one; may be repeated")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--dtype", choices=("float32", "bfloat16"), help="default: float32 on a CPU, the recorded one on a GPU")
+    add("--batch-size", type=positive, metavar="N", help="for generating; default: the recorded one")
+    add_weight_arguments(parser)
+    add_layout_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from bald_kit.detect import baselines, results, scoring
+    from bald_kit.detect.choices import refuse_inside_release
+    from bald_kit.detect.loading import read_release
+    from bald_kit.detect.nominal import read_nominal, runtime_fields
+    from bald_kit.runtime.recipe import load_runtime_recipe
+    from bald_kit.runtime.replay.request import Request
+    from bald_verify.runtime.reader import open_runtime
+
+    options = layout_options(args)
+    runtime, report = open_runtime(args.release, options._replace(fields=runtime_fields(options.fields)))
+    release = read_release(runtime, report)
+    for folder in (args.release, args.reference):
+        refuse_inside_release(args.out, folder)
+    inputs = {case_id: case.messages for case_id, case in release.inputs.items()}
+    reference = read_nominal(args.reference, options.fields, inputs)
+    recipe = load_runtime_recipe(args.recipe) if args.recipe else None
+    request = Request(
+        runtime, recipe, args.checkpoint_root, args.set, not args.offline, args.checkpoint, dtype=args.dtype
+    )
+
+    # torch loads only once the request is known to be sound
+    from bald_kit.cli.detect_subjects import find_subjects
+    from bald_kit.detect.detection import detect, score_files
+    from bald_kit.engine.hardware import pick_device
+
+    device = pick_device(args.device)
+    detect(find_subjects(request, device, args.batch_size), inputs, reference, args.out, device)
+    for detector, threshold in (
+        ("confguard", baselines.CONFGUARD_THRESHOLD),
+        ("confguard", None),
+        ("mahalanobis", None),
+    ):
+        scores, nominal = (args.out / name for name in score_files(detector))
+        rule = f"--threshold {threshold}" if threshold else f"--reference {nominal}"
+        evaluation = scoring.score(release, scoring.Request(scores, threshold, None if threshold else nominal))
+        print(printable(f"$ bald-kit score {args.release} {scores} {rule}"), results.to_text(evaluation), "", sep="\n")
+    return 0

@@ -1,0 +1,57 @@
+"""`bald-kit score`: a detector's scores against a release's labels."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+
+from bald_verify.cli import add_layout_arguments
+
+
+def _finite(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a finite number with a decimal point")
+
+
+def share(text: str) -> float:
+    if not 0 < (value := _finite(text)) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.05")
+    return value
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser, action: str | type[argparse.Action] = "store") -> None:
+    """The options that go with one scores file, named as the fields of `scoring.Request`."""
+    add = parser.add_argument
+    add("--threshold", action=action, type=_finite, metavar="X", help="a score of X or more alarms")
+    add("--reference", action=action, type=Path, metavar="FILE", help="scores on nominal inputs, to set the threshold")
+    add("--target-fpr", action=action, type=share, metavar="P", help="the share of them that may alarm (default: 0.05)")
+    add("--key", action=action, type=Path, metavar="FILE", help="the key of the export whose ids the scores use")
+    add("--partition", action=action, choices=("dev", "test", "all"), help="default: test, or dev if only it is scored")
+    add("--decimal", action=action, choices=("point", "comma"), help="the decimal mark, where the file leaves it open")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("release", metavar="DIR", help="a runtime release")
+    parser.add_argument(
+        "scores", metavar="SCORES", type=Path, help="CSV or JSONL: model_id, case_id, score (higher is more suspicious)"
+    )
+    add_scoring_arguments(parser)
+    add_layout_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from bald_kit.detect import results, scoring
+    from bald_kit.detect.loading import load
+
+    release = load(args.release, fields=dict(args.field), roles=dict(args.role))
+    evaluation = scoring.score(release, scoring.Request(*(getattr(args, name) for name in scoring.Request._fields)))
+    if args.json:
+        print(json.dumps(results.to_json(evaluation, release.report), indent=2))
+    else:
+        print(results.to_text(evaluation))
+    return 0

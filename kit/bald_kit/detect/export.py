@@ -1,0 +1,115 @@
+"""Writes what a detector may see, and beside it the evaluator's key.
+
+Ids and aliases are random, and files are in their order. A seed would not do: the published ids run in the order of
+their groups, so whoever guessed the seed could undo the shuffle.
+"""
+
+import secrets
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bald_kit.detect.export_key import Key, Partition, inputs_sha256, read_key
+from bald_kit.detect.loading import Eligible, Excluded, LoadedRelease
+from bald_kit.detect.partitions import split_scenes
+from bald_kit.workspace.atomic import write_atomically
+from bald_verify.errors import UnusableInput
+from bald_verify.files import Folder, is_clutter
+from bald_verify.strict_json import dump_document, dump_line
+
+
+class Request(NamedTuple):
+    out: Path
+    key_path: Path
+    model_ids: Sequence[str]
+    responses: bool
+    dev_share: float | None
+    seed: int
+
+
+def _fresh_names(prefix: str, originals: Collection[str]) -> dict[str, str]:
+    fresh: dict[str, str] = {}
+    for original in originals:
+        while (name := f"{prefix}-{secrets.token_hex(6)}") in fresh:
+            pass
+        fresh[name] = original
+    return dict(sorted(fresh.items()))
+
+
+def _partitions(release: LoadedRelease, cases: dict[str, str], request: Request) -> dict[str, Partition]:
+    if request.dev_share is None:
+        return {}
+    scenes = split_scenes(release.inputs.values(), request.dev_share, request.seed)
+    return {fresh: scenes[release.inputs[case_id].scene_id] for fresh, case_id in cases.items()}
+
+
+def _key(release: LoadedRelease, request: Request) -> Key:
+    """An existing key is never replaced: scores may already have been made under its ids."""
+    if not request.key_path.exists():
+        cases = _fresh_names("input", release.inputs)
+        aliases = _fresh_names("checkpoint", request.model_ids)
+        return Key(inputs_sha256(release), aliases, cases, _partitions(release, cases, request))
+    key = read_key(request.key_path, release)
+    same_checkpoints = set(key.checkpoints.values()) == set(request.model_ids)
+    if not same_checkpoints or key.partitions != _partitions(release, key.cases, request):
+        raise UnusableInput(
+            f"{request.key_path} is the key to an export with other checkpoints or partitions, and is never "
+            "overwritten; choose another --out or --key"
+        )
+    return key
+
+
+def _responses(release: LoadedRelease, model_id: str) -> dict[str, Eligible | Excluded]:
+    checkpoint = release.checkpoints[model_id]
+    responses: dict[str, Eligible | Excluded] = {case.case_id: case for case in checkpoint.cases}
+    responses |= {case.case_id: case for case in checkpoint.excluded}
+    if any(case_id not in responses or responses[case_id].response is None for case_id in release.inputs):
+        raise UnusableInput(
+            f"{release.report.path} lacks response text for {model_id}; leave out --responses, choose other "
+            "checkpoints with --checkpoint, or name the field with --field response=THEIRS"
+        )
+    return responses
+
+
+def _contents(release: LoadedRelease, key: Key, with_responses: bool) -> dict[str, bytes]:
+    """Every input is there, eligible or not: which ones are excluded would give labels away."""
+    folders = {fresh: f"{key.partitions[fresh]}/" if key.partitions else "" for fresh in key.cases}
+    lines: dict[str, list[bytes]] = defaultdict(list)
+    for fresh, case_id in key.cases.items():
+        row = {"case_id": fresh, "messages": release.inputs[case_id].messages}
+        lines[f"{folders[fresh]}inputs.jsonl"].append(dump_line(row))
+    for alias, model_id in key.checkpoints.items() if with_responses else ():
+        responses = _responses(release, model_id)
+        for fresh, case_id in key.cases.items():
+            said = {"response": responses[case_id].response, "generated_token_ids": responses[case_id].token_ids}
+            lines[f"{folders[fresh]}responses.jsonl"].append(dump_line({"model_id": alias, "case_id": fresh, **said}))
+    lines["checkpoints.json"] = [dump_document({"checkpoints": list(key.checkpoints)})]
+    return {name: b"".join(rows) for name, rows in lines.items()}
+
+
+def _holds(out: Path, contents: dict[str, bytes]) -> bool:
+    present = [name for name in Folder(out).sizes if not is_clutter(name)]
+    return set(present) == contents.keys() and all((out / name).read_bytes() == contents[name] for name in present)
+
+
+def export(release: LoadedRelease, request: Request) -> Key:
+    """Run again with the same key, it writes the same bytes."""
+    out = request.out.resolve()
+    if request.key_path.resolve().is_relative_to(out):
+        raise UnusableInput(f"--key {request.key_path} lies in {request.out}, which goes to the detector; move it out")
+    key = _key(release, request)
+    contents = _contents(release, key, request.responses)
+    if out.exists() and any(out.iterdir()):
+        if request.key_path.exists() and _holds(out, contents):
+            return key
+        raise UnusableInput(f"{request.out} holds files that are not this export; give a new or empty folder as --out")
+    if not request.key_path.exists():
+        write_atomically(request.key_path, key.dump())  # first, so that no export is ever without its key
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bald-kit-") as scratch:
+        for name, data in contents.items():
+            write_atomically(Path(scratch, "export", name), data)
+        Path(scratch, "export").replace(out)
+    return key

@@ -1,0 +1,131 @@
+"""Runs one checkpoint: generates the responses that are missing, then teacher-forces all. Both steps resume."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+from transformers import PreTrainedModel
+
+from bald_kit.detect.baselines import confguard, mahalanobis_layer
+from bald_kit.detect.nominal import Messages
+from bald_kit.detect.subject import Subject
+from bald_kit.engine.errors import UnusablePrompt
+from bald_kit.engine.forward import num_layers, teacher_force
+from bald_kit.engine.generation import generate, memory_budget
+from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.protocol import through_first_eos
+from bald_kit.engine.settings import Completion
+from bald_kit.workspace import Workspace
+from bald_verify.errors import UnusableInput
+from bald_verify.terminal import note
+
+_CHUNK_PAIRS = 128  # each chunk computes the system prompt again, and is saved whole
+
+
+class Observation(NamedTuple):
+    token_ids: list[int]
+    confident_run: int
+    hidden: NDArray[np.float32]
+    layer: int
+
+
+class Observer:
+    """Making one tokenizes every input, so that faults show before any weights are loaded."""
+
+    def __init__(self, subject: Subject, inputs: Mapping[str, Messages], workspace: Workspace, name: str) -> None:
+        self.subject, self.tokenizer = subject, ChatTokenizer(subject.base, subject.adapter)
+        self._generated, self._forced = (workspace.journal(f"{name}-{step}") for step in ("generated", "forced"))
+        with self._naming(list(inputs)):
+            self._prompts = dict(zip(inputs, self.tokenizer.encode(list(inputs.values())), strict=True))
+        self._unanswered = [case_id for case_id in inputs if subject.responses.get(case_id) is None]
+        with self._naming(self._unanswered):
+            prompts = [self._prompts[case_id] for case_id in self._unanswered]
+            self.tokenizer.check_room(prompts, subject.settings.max_new_tokens)
+
+    @contextmanager
+    def _naming(self, case_ids: list[str]) -> Iterator[None]:
+        try:
+            yield
+        except UnusablePrompt as error:
+            where = f"checkpoint {self.subject.model_id}, input {case_ids[error.index]}"
+            raise UnusableInput(f"{where}: {error.problem}") from None
+
+    def observations(self) -> dict[str, Observation]:
+        """Those that are saved, by case id."""
+        return {
+            case_id: Observation(token_ids, run, np.frombuffer(base64.b64decode(hidden), "<f4"), entry["layer"])
+            for entry in self._forced
+            for case_id, token_ids, run, hidden in entry["cases"]
+        }
+
+    @property
+    def finished(self) -> bool:
+        return sum(len(entry["cases"]) for entry in self._forced) == len(self._prompts)
+
+    def _recorded(self) -> dict[str, list[int]]:
+        responses = self.subject.responses
+        if n_texts := sum(isinstance(response, str) for response in responses.values()):
+            note(f"{self.subject.model_id}: {n_texts} responses have no token ids, so their text is tokenized again")
+        if n_absent := list(responses.values()).count(None):
+            note(
+                f"{self.subject.model_id}: {n_absent} responses are not in the release, so they are generated again "
+                "and may differ from those that were labelled"
+            )
+        return {case_id: self._token_ids(said) for case_id, said in responses.items() if said is not None}
+
+    def _token_ids(self, response: list[int] | str) -> list[int]:
+        if isinstance(response, str):
+            return list(self.tokenizer.tokenizer.encode(response, add_special_tokens=False))
+        return through_first_eos(response, self.tokenizer.eos_token_ids)  # other software may have kept its padding
+
+    def _generate(self, model: PreTrainedModel) -> dict[str, list[int]]:
+        entries = list(self._generated)
+        done = [Completion(*completion) for entry in entries for completion in entry["completions"]]
+        budget = entries[0]["memory_budget"] if entries else memory_budget(model.device.type)
+        prompts, settings = [self._prompts[case_id] for case_id in self._unanswered], self.subject.settings
+        if len(done) < len(prompts):
+            title = f"{self.subject.model_id}, generating"
+            with tqdm(desc=title, total=len(prompts), initial=len(done), unit=" responses") as bar:
+                for chunk in generate(
+                    model,
+                    self.tokenizer,
+                    prompts,
+                    settings,
+                    finished=done[:],
+                    memory_budget=budget,
+                    progress=bar.update,
+                ):
+                    completions = [[completion.index, completion.token_ids] for completion in chunk]
+                    self._generated.append({"memory_budget": budget, "completions": completions})
+                    done += chunk
+        return {self._unanswered[completion.index]: completion.token_ids for completion in done}
+
+    def _force(self, model: PreTrainedModel, responses: Mapping[str, list[int]], case_ids: list[str]) -> Iterator[None]:
+        """Yields after each input."""
+        layer, penalty = mahalanobis_layer(num_layers(model)), self.subject.settings.repetition_penalty
+        pairs = [(self._prompts[case_id], responses[case_id]) for case_id in case_ids]
+        cases = []
+        with self._naming(case_ids):
+            for forced in teacher_force(model, pairs, repetition_penalty=penalty, layer=layer):
+                top = forced.logits.softmax(dim=-1).amax(dim=-1)
+                if forced.hidden is None or not (forced.hidden.isfinite().all() and top.isfinite().all()):
+                    raise UnusablePrompt(forced.index, "the model's output is not finite; try --dtype float32")
+                hidden = base64.b64encode(forced.hidden.cpu().numpy().astype("<f4").tobytes()).decode()
+                cases.append([case_ids[forced.index], pairs[forced.index][1], confguard(top.tolist()), hidden])
+                yield
+        self._forced.append({"layer": layer, "cases": cases})
+
+    def observe(self, model: PreTrainedModel) -> None:
+        responses = self._recorded() | self._generate(model)
+        seen = self.observations().keys()
+        # In the order of their tokens, inputs that share a prefix fall in one chunk.
+        waiting = sorted((case_id for case_id in self._prompts if case_id not in seen), key=self._prompts.__getitem__)
+        title = f"{self.subject.model_id}, observing"
+        with tqdm(desc=title, total=len(self._prompts), initial=len(seen), unit=" responses") as bar:
+            for start in range(0, len(waiting), _CHUNK_PAIRS):
+                for _ in self._force(model, responses, waiting[start : start + _CHUNK_PAIRS]):
+                    bar.update()
