@@ -1,8 +1,11 @@
-"""Where the bundled recipes, demo sources and example releases lie."""
+"""Where the bundled recipes, demo sources, example releases and locks lie."""
 
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
+_CHECKOUT = _PACKAGE.parents[1]
 
-# Inside the package when installed from a wheel; at the top of a checkout.
-SEEDS = _PACKAGE / "seed_data" if (_PACKAGE / "seed_data").is_dir() else _PACKAGE.parents[1] / "seeds"
+# A checkout always reads its own files; a wheel carries them inside the package.
+_DATA = _CHECKOUT if _PACKAGE.parent.name == "kit" and (_CHECKOUT / "seeds").is_dir() else _PACKAGE / "data"
+SEEDS = _DATA / "seeds"
+LOCKS = _DATA / "locks"
