@@ -6,6 +6,7 @@ Each subcommand is a module with `add_arguments(parser)` and `run(args) -> exit 
 import argparse
 import errno
 import importlib
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -45,7 +46,7 @@ COMMANDS = {
     "reader-dir": Command("generate", "write a reader folder from bundles and their gradients"),
     "export": Command("", "write only what a detector may see"),
     "score": Command("score", "score a detector against a release's labels"),
-    "detect": Command("generate,score", "run the baseline detectors"),
+    "detect": Command("generate", "run the baseline detectors"),
     "report": Command("score", "write a release as one HTML page"),
     "doctor": Command("generate", "report the GPU, the software and differences from the lock"),
 }
@@ -63,10 +64,9 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
         command = COMMANDS[name]
         extra = next((lighter for lighter, modules in command.lighter.items() if error.name in modules), command.extra)
         extra = f"[{extra}]" if extra else ""
-        raise UnusableInput(
-            f"`bald-kit {name}` needs {error.name}, which is not installed. "
-            f"In a clone of bald-kit, run: pip install '.{extra}'"
-        ) from None
+        # In an image or under Nix, pip is not the remedy.
+        remedy = os.environ.get("BALD_KIT_INSTALL_HINT") or f"In a clone of bald-kit, run: pip install '.{extra}'"
+        raise UnusableInput(f"`bald-kit {name}` needs {error.name}, which is not installed. {remedy}") from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

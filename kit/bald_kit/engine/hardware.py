@@ -1,5 +1,6 @@
 """Chooses the device, describes the machine, and turns an allocator's failure into advice."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import torch
 
 from bald_kit.engine.errors import OutOfMemory
 from bald_kit.engine.settings import Dtype
+from bald_kit.locks import matching_lock
 from bald_verify.errors import UnusableInput
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors")
@@ -21,12 +23,19 @@ _ALLOCATION_FAILURES = ("can't allocate memory", "cannot allocate memory", "out 
 
 
 def pick_device(requested: Literal["auto", "cpu", "cuda"]) -> str:
-    if requested == "cpu":
+    """BALD_KIT_DEVICE says what "auto" means. The GPU image and the flake set it, so as never to fall back unasked."""
+    wanted = (os.environ.get("BALD_KIT_DEVICE") or "auto") if requested == "auto" else requested
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise UnusableInput(f"BALD_KIT_DEVICE is {wanted!r}; set it to auto, cpu or cuda")
+    if wanted == "cpu":
         return "cpu"
     if torch.cuda.is_available():
         return "cuda"
-    if requested == "cuda":
-        raise UnusableInput("torch sees no CUDA device; check the driver (and `--gpus all` in Docker), or use the CPU")
+    if wanted == "cuda":
+        raise UnusableInput(
+            "torch sees no CUDA device; `bald-kit doctor` says why (Docker needs `--gpus all`). "
+            "To use the CPU, give `--device cpu` or set BALD_KIT_DEVICE=cpu"
+        )
     return "cpu"
 
 
@@ -34,8 +43,9 @@ def default_dtype(device: str) -> Dtype:
     return "float32" if device == "cpu" else "bfloat16"
 
 
-def describe_software() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+def describe_software() -> dict[str, str | None]:
+    versions = {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **versions, "lock": matching_lock()}
 
 
 def describe_hardware(device: str) -> dict[str, str | int]:
