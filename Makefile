@@ -1,8 +1,13 @@
 PYTHON ?= python3
+DOCKER ?= docker
 BIN := .venv/bin
+UV ?= $(BIN)/uv
 INSTALLED := .venv/.installed
+COMPILE := $(UV) pip compile --quiet --universal --generate-hashes --python-version 3.11 --no-header --no-annotate
+BENCHMARKS = $(shell grep -l '^if __name__ == "__main__"' bench/*.py)
 
-.PHONY: demo demo-full test lint install locks
+.PHONY: demo demo-full test lint bench install locks wheel verifier images digests
+.DELETE_ON_ERROR:
 
 demo demo-full: $(INSTALLED)
 	$(BIN)/bald-kit generate $@
@@ -16,14 +21,35 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One at a time, since each needs the whole machine. A failure does not hide the later ratios.
+bench: $(INSTALLED)
+	@failed=; for script in $(BENCHMARKS); do \
+		echo "== $$script"; $(BIN)/python $$script || failed="$$failed $$script"; \
+	done; test -z "$$failed" || { echo "failed:$$failed" >&2; exit 1; }
+
 install: $(INSTALLED)
 
 $(INSTALLED): locks/dev.txt pyproject.toml
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bald-kit needs Python 3.11 or newer: make PYTHON=python3.13 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --require-hashes -r locks/dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
+# Pins stay as they are unless pyproject.toml rules them out, or UPGRADE=--upgrade is given.
 locks:
-	uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --no-header --no-annotate \
-		--constraint locks/constraints.in --extra dev pyproject.toml --output-file locks/dev.txt
+	$(COMPILE) $(UPGRADE) --constraint locks/constraints.in --extra dev pyproject.toml --output-file locks/dev.txt
+	$(COMPILE) --constraint locks/dev.txt --extra all pyproject.toml --output-file locks/all.txt
+	$(COMPILE) --constraint locks/dev.txt --extra reference pyproject.toml --output-file locks/reference.txt
+
+wheel: $(INSTALLED)
+	$(BIN)/hatchling build --target wheel
+
+verifier:
+	PYTHONPATH=verify $(PYTHON) scripts/write_verifier.py bald-verify.pyz
+
+images:
+	DOCKER='$(DOCKER)' docker/build-and-run
+
+digests:
+	PYTHONPATH=verify $(PYTHON) scripts/write_digests.py

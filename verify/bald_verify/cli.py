@@ -6,6 +6,7 @@ import argparse
 import json
 from collections.abc import Callable, Sequence
 
+from bald_verify import bundled
 from bald_verify.errors import BaldError
 from bald_verify.options import Options
 from bald_verify.report import Report
@@ -38,7 +39,8 @@ def layout_options(args: argparse.Namespace) -> Options:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("path", nargs="?", metavar="PATH", help="a release folder or .zip (default: this folder)")
+    default = "this folder, or at the top of a clone its example releases"
+    where.add_argument("path", nargs="?", metavar="PATH", help=f"a release folder or .zip (default: {default})")
     where.add_argument("--root", metavar="PATH", help="the same as PATH")
     parser.add_argument("--expect", metavar="DIGEST", help="the release digest that was announced")
     parser.add_argument("--claims", metavar="FILE", help="announced label counts per checkpoint")
@@ -58,7 +60,10 @@ def run(args: argparse.Namespace) -> int:
     options = layout_options(args)._replace(
         expect=args.expect, claims=args.claims, previous=args.previous, runtime=args.runtime
     )
-    return show(verify(args.path or args.root or ".", options), args.json)
+    path = args.root if args.path is None else args.path
+    if path is None and bundled.stands_in_for_path():
+        return bundled.replay(options, args.json)
+    return show(verify("." if path is None else path, options), args.json)
 
 
 def exit_status(command: Callable[[], int]) -> int:
@@ -79,8 +84,9 @@ def exit_status(command: Callable[[], int]) -> int:
         return 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, default_path: str | None = None) -> int:
     parser = argparse.ArgumentParser(prog="verify", description=DESCRIPTION)
     add_arguments(parser)
+    parser.set_defaults(root=default_path)
     args = parser.parse_args(argv)
     return exit_status(lambda: run(args))
