@@ -1,6 +1,7 @@
 """Records each checkpoint's responses. Several workers may share a folder: each claims a checkpoint at a time."""
 
 import gc
+import time
 
 from tqdm import tqdm
 
@@ -14,6 +15,8 @@ from bald_kit.runtime.wanted import describe_changes, refuse_resume
 from bald_verify.runtime.cohort import Run, shared_settings
 from bald_verify.strict_json import JsonObject
 from bald_verify.terminal import note
+
+_POLL_SECONDS = 0.25
 
 
 def _identity(run: Run) -> JsonObject:
@@ -91,10 +94,15 @@ def infer(job: Job) -> None:
     for planned in plan.checkpoints:
         _checked_journal(job, planned)
     worker, pending = _Worker(job, plan), list(plan.checkpoints)
-    # First the checkpoints that nobody holds. Then wait for the rest, taking over from any worker that dies.
-    for wait in (False, True):
+    # Every unfinished checkpoint is tried in turn, so a dead worker's is taken over while a slow one's is still held.
+    announced = 0
+    while pending:
         for planned in list(pending):
-            with job.workspace.lock(f"checkpoint-{planned.run.model_id}", wait=wait) as claimed:
+            with job.workspace.lock(f"checkpoint-{planned.run.model_id}", wait=False) as claimed:
                 if claimed:
                     worker.complete(planned)
                     pending.remove(planned)
+        if pending and len(pending) != announced:
+            note(f"waiting for other workers to finish {', '.join(planned.run.model_id for planned in pending)}")
+            announced = len(pending)
+        time.sleep(_POLL_SECONDS if pending else 0)
