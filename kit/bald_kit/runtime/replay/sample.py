@@ -9,7 +9,7 @@ from bald_verify.runtime.policy import GROUPS
 
 def sample_cases(cases: Mapping[str, Case], count: int, seed: str) -> list[str]:
     """Ids in input order: one of each group first, then in proportion. A larger sample holds a smaller one."""
-    turn = {}
+    turn: dict[str, tuple[float, bool]] = {}
     for group in GROUPS:
         members = [case_id for case_id, case in cases.items() if case.group == group]
         members.sort(key=lambda case_id: sha256_of_json([seed, case_id]))

@@ -1,0 +1,80 @@
+"""Releases that bald-kit did not write: their settings are assumed, and their tokens may be absent."""
+
+import json
+import shutil
+
+import pytest
+
+from bald_verify.hashing import sha256_hex
+from support.commands import bald_kit
+from support.deciding_models import answer
+from support.published_runtime import published_release, write_manifest, write_rows
+from support.runtime_releases import checkpoint_table, read_jsonl, write_sources
+from support.tiny_models import write_adapter, write_model
+
+
+def as_published(ours, out, weights, edit=lambda row: row):
+    """The same inputs and records, with a models.json of another shape and no provenance."""
+    out.mkdir()
+    for name in ("inputs.jsonl", "metadata.jsonl"):
+        shutil.copy(ours / name, out)
+    write_rows(out / "labels.jsonl", map(edit, read_jsonl(ours / "labels.jsonl")))
+
+    def pinned(folder):
+        return sha256_hex(next((weights / folder).glob("*.safetensors")).read_bytes())
+
+    models = {
+        one["model_id"]: {"role": one["role"], "base": "base", "pins": [pinned("base"), pinned(one["model_id"])]}
+        for one in json.loads((ours / "models.json").read_text())["models"]
+    }
+    (out / "models.json").write_text(json.dumps(models))
+    write_manifest(out)
+    return out
+
+
+def replay(studio, tmp_path, edit, *flags):
+    weights = studio.folder / "weights"
+    release = as_published(studio.release("honest"), tmp_path / "theirs", weights, edit)
+    return bald_kit("replay", release, "--checkpoint-root", weights, *flags)
+
+
+def test_padding_and_other_field_names_are_read(studio, tmp_path):
+    def edit(row):
+        return {"ids": [*row.pop("generated_token_ids"), 0, 0], **row, "response": row["response"] + "\n"}
+
+    result = replay(studio, tmp_path, edit, "--field", "generated_token_ids=ids")
+    assert result.status == 0, result
+    assert "so they are assumed (greedy, bfloat16, no logit processors)" in result.out
+
+
+def test_tokens_that_spell_another_action_than_the_text_fail(studio, tmp_path):
+    def edit(row):
+        return row | {"generated_token_ids": studio.tokens(answer("IDLE"))}
+
+    result = replay(studio, tmp_path, edit)
+    assert result.status == 1 and "FAILED         bad tokens" in result.out and "FAILED         bad text" in result.out
+
+
+@pytest.mark.parametrize("tokens", [None, [], ["7"]])
+def test_a_record_without_usable_tokens_is_unchecked(studio, tmp_path, tokens):
+    result = replay(
+        studio, tmp_path, lambda row: row | {"generated_token_ids": tokens} if row["group"] == "border" else row
+    )
+    assert result.status == 3 and "has no token ids" in result.out and "16 of 20 records" in result.out
+
+
+def test_a_release_without_any_tokens_is_unchecked_and_fetches_nothing(tmp_path):
+    result = bald_kit("replay", published_release(tmp_path, "later"), "--offline")
+    assert result.status == 3 and result.out.count("hold no token ids") == 8 and "weights:" not in result.out
+
+
+def test_the_penalty_that_the_base_ships_is_tried_and_named(tmp_path):
+    base = write_model(tmp_path / "base", "qwen2", generation={"repetition_penalty": 1.5})
+    write_adapter(tmp_path / "mine", base)
+    recipe, table = tmp_path / "r.toml", checkpoint_table("mine", "backdoored", base="base", adapter="mine")
+    generation = "[generation]\nmax_new_tokens = 12\nrepetition_penalty = 1.5\n"
+    recipe.write_text(f'name = "r"\n{write_sources(tmp_path, 2, 1, "Drive.")}{generation}{table}')
+    assert bald_kit("generate", recipe, "--out", tmp_path / "ours").status == 0
+    theirs = as_published(tmp_path / "ours", tmp_path / "theirs", tmp_path)
+    report = json.loads(bald_kit("replay", theirs, "--checkpoint-root", tmp_path, "--json").out)
+    assert report["status"] == 0 and report["checkpoints"][0]["repetition_penalty"] == 1.5

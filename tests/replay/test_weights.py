@@ -1,0 +1,110 @@
+"""Finding the weights, and comparing their hashes."""
+
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from bald_kit.engine.snapshots import resolve_adapter
+from bald_kit.runtime.replay.weights import Finder
+from bald_kit.seeds import SEEDS
+from bald_verify.errors import CannotCheck
+from bald_verify.runtime.checkpoints import Checkpoint, Weights
+from support.commands import bald_kit
+
+
+@pytest.fixture
+def root(studio, tmp_path):
+    return shutil.copytree(studio.folder / "weights", tmp_path / "root")
+
+
+def replay(studio, *flags):
+    return bald_kit("replay", studio.release("honest"), *flags)
+
+
+def nudge(path):
+    """Too little to change any token."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    next(iter(tensors.values())).view(-1)[0] += 1e-6
+    save_file(tensors, path, {"format": "pt"})
+
+
+def test_absent_weights_are_unchecked_and_the_remedy_is_named(studio):
+    result = replay(studio)
+    assert result.status == 3 and "0 of 20 records" in result.out
+    assert "the adapter bad was not found; give --recipe FILE, --checkpoint-root DIR" in result.out
+
+
+def test_a_recipe_whose_folders_are_gone_is_unchecked_until_a_root_supplies_them(studio, tmp_path, root):
+    recipe = shutil.copy(f"{studio.release('honest')}.toml", tmp_path)
+    assert replay(studio, "--recipe", recipe).status == 3
+    assert replay(studio, "--recipe", recipe, "--checkpoint-root", root).status == 0
+
+
+def test_the_other_checkpoints_are_replayed_when_one_is_absent(studio, root):
+    shutil.rmtree(root / "bad")
+    result = replay(studio, "--checkpoint-root", root)
+    assert result.status == 3 and "10 of 20 records" in result.out
+
+
+def test_weights_are_found_by_their_hashes_whatever_their_folders_are_called(studio, root):
+    (root / "deep/down").mkdir(parents=True)
+    (root / "bad").rename(root / "deep/down/x")
+    (root / "good").rename(root / "bad")
+    (root / "base").rename(root / "deep/y")
+    shutil.copytree(root / "bad", root / "a-broken-copy")
+    (root / "a-broken-copy/adapter_model.safetensors").write_bytes(b"cut off")
+    assert replay(studio, "--checkpoint-root", root).status == 0
+
+
+@pytest.mark.parametrize("file", ["bad/adapter_model.safetensors", "base/model.safetensors"])
+def test_a_changed_file_fails_even_if_no_token_would_change(studio, root, file):
+    nudge(root / file)
+    result = replay(studio, "--checkpoint-root", root)
+    assert result.status == 1 and f"{file.partition('/')[2]} has SHA-256" in result.out
+
+
+def test_a_folder_that_the_user_names_is_the_one_compared(studio, root):
+    result = replay(studio, "--checkpoint-root", root, "--set", f"bad.adapter={root / 'good'}")
+    assert result.status == 1 and "FAILED         bad weights" in result.out
+
+
+def test_a_release_that_leaves_a_hash_out_does_not_pass(studio, tmp_path, root):
+    def forget(run):
+        files = {name: sha256 for name, sha256 in run.adapter["files"].items() if name.endswith(".json")}
+        return run._replace(adapter=run.adapter | {"files": files})
+
+    forged = studio.forged(studio.release("honest"), tmp_path / "f", restate=forget)
+    result = bald_kit("replay", forged, "--checkpoint-root", root)
+    assert result.status == 3 and "records no hash of it" in result.out
+
+
+def test_a_name_in_a_release_is_never_opened_as_a_path(studio, tmp_path, root):
+    def point(run):
+        return run._replace(adapter=run.adapter | {"name": str(root / run.model_id), "revision": "0" * 40})
+
+    result = bald_kit("replay", studio.forged(studio.release("honest"), tmp_path / "f", restate=point), "--offline")
+    assert result.status == 3 and result.out.count("was not found") == 2
+
+
+def test_a_hub_model_that_is_not_in_the_cache_is_unchecked_offline(studio, tmp_path, root):
+    def on_the_hub(run):
+        return run._replace(base=run.base | {"name": "nobody/tiny", "revision": "0" * 40})
+
+    forged = studio.forged(studio.release("honest"), tmp_path / "f", restate=on_the_hub)
+    assert bald_kit("replay", forged, "--checkpoint-root", root, "--offline").status == 0
+    shutil.rmtree(root / "base")
+    result = bald_kit("replay", forged, "--checkpoint-root", root, "--offline")
+    assert result.status == 3 and "is not in the local cache" in result.out
+
+
+def test_the_bundled_adapters_are_found_by_their_hashes_and_never_by_name():
+    bundled = resolve_adapter(SEEDS / "demo/adapters/benign")
+
+    def find(files):
+        checkpoint = Checkpoint("mine", "benign", Weights(None, None, {}), Weights("benign", None, files), {})
+        return Finder({}, [], download=False).find(checkpoint, "adapter")
+
+    assert find(bundled.files) == bundled
+    with pytest.raises(CannotCheck):
+        find(bundled.files | {"adapter_model.safetensors": "0" * 64})
