@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bald_kit.finished import AlreadyFinished
 from bald_kit.seeds import SEEDS
 from bald_kit.workspace import Workspace
 from bald_reference.captioning import read_captioned
-from bald_reference.job import Job
+from bald_reference.job import Job, is_finished
 from bald_reference.readme import readme
 from bald_reference.token_counts import TokenCounter
 from bald_verify.errors import CheckFailed, UnusableInput
@@ -58,7 +59,7 @@ def refuse_other_runtime(finished: Path, runtime: Path, options: Options) -> Evi
     return evidence
 
 
-def _publish(workspace: Workspace, evidence: Evidence, counters: Sequence[TokenCounter]) -> Report:
+def _write(workspace: Workspace, evidence: Evidence, counters: Sequence[TokenCounter]) -> list[str]:
     cases = derive.assemble(evidence)
     if shared := derive.shared_cases(((case.case_id, case.user) for case in cases), evidence.runtime.user_turn_sha256):
         raise CheckFailed(
@@ -78,7 +79,7 @@ def _publish(workspace: Workspace, evidence: Evidence, counters: Sequence[TokenC
         derive.validation_piece(evidence, cases),
         (names.README, readme(evidence, figures).encode(errors="backslashreplace")),
     ]
-    return workspace.publish(workspace.write(pieces))
+    return workspace.write(pieces)
 
 
 def assemble(job: Job, workspace: Workspace, companions: Companions) -> Report:
@@ -95,11 +96,11 @@ def assemble(job: Job, workspace: Workspace, companions: Companions) -> Report:
         table.prompts.reserve_tokens,
     )
     evidence = Evidence(recipe, population, images, captions, companions.runtime, [])
-    return _publish(workspace, evidence, companions.counters)
+    return workspace.publish(_write(workspace, evidence, companions.counters))
 
 
 def reassemble(old: Path, out: Path, runtime: Path | None, tokenizers: Sequence[str], options: Options) -> Report:
-    """A new release from a finished one's evidence. With no other runtime release, the inputs are the same bytes."""
+    """A new release from a finished one's evidence. With nothing changed, it is the same release."""
     release, _ = open_verified(old, "reference", options)
     if not release.ours:
         raise UnusableInput(
@@ -108,14 +109,18 @@ def reassemble(old: Path, out: Path, runtime: Path | None, tokenizers: Sequence[
         )
     if out.resolve().is_relative_to(old.resolve()):
         raise UnusableInput(f"{out} is inside {old}, which is finished; choose another --out")
-    evidence = read_evidence(release.files)
+    evidence = before = read_evidence(release.files)
     companion = read_runtime(str(runtime), options) if runtime else evidence.runtime
     keeps_counts = companion.system_prompt == evidence.runtime.system_prompt and not tokenizers
     if evidence.tokenized and not keeps_counts and not tokenizers:
         note("the token counts are of the old system prompt and are left out; measure again with --tokenizer")
     evidence = evidence._replace(runtime=companion, tokenized=evidence.tokenized if keeps_counts else [])
     counters = [TokenCounter(Path(name) if Path(name).is_dir() else name) for name in tokenizers]
+    is_same = evidence == before and not counters
+    if is_same and is_finished(out) and read_evidence(open_verified(out, "reference")[0].files) == evidence:
+        raise AlreadyFinished(out)
+    inherited = {"settings_sha256": release.manifest.get("settings_sha256", str)} if is_same else None
     settings = {"from": release.digest, "runtime": companion.inputs_sha256, "tokenizers": [c.name for c in counters]}
     workspace = Workspace(out, REFERENCE, settings)
     with workspace.lock():
-        return _publish(workspace, evidence, counters)
+        return workspace.publish(_write(workspace, evidence, counters), inherited)

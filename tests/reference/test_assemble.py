@@ -66,9 +66,9 @@ def test_load_dataset_reads_the_inputs(release, tmp_path):
 
 def test_saved_captions_rebuild_the_files_exactly(release, tmp_path):
     (release.parent / "samples.zip").unlink()
-    assert bald_kit("reference", "assemble", release, "--out", tmp_path / "new").status == 0
-    old, new = contents(release), contents(tmp_path / "new")
-    assert {name for name in old | new if old[name] != new[name]} == {"manifest.json"}
+    for _ in range(2):
+        assert bald_kit("reference", "assemble", release, "--out", tmp_path / "new").status == 0
+        assert contents(tmp_path / "new") == contents(release)
 
 
 def test_a_release_moves_to_another_system_prompt_with_no_call(release, tmp_path):

@@ -172,8 +172,8 @@ def test_the_stages_one_by_one_give_the_release_that_build_gives(build, tmp_path
     assert contents(staged) == contents(tmp_path / "out")
 
 
-@pytest.mark.parametrize("url", ["", "127.0.0.1:1/v1", "http://127.0.0.1:port/v1"])
-def test_a_mistyped_base_url_is_one_message(build, monkeypatch, url):
-    monkeypatch.setenv("OPENAI_BASE_URL", url)
+@pytest.mark.parametrize("typo", [("http://", ""), ("/v1", "x/v1")])
+def test_a_mistyped_base_url_is_one_message(build, api, monkeypatch, typo):
+    monkeypatch.setenv("OPENAI_BASE_URL", api.url.replace(*typo))
     result = build()
     assert (result.status, "https://HOST/v1" in result.err) == (2, True)
