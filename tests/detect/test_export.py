@@ -106,11 +106,15 @@ def test_the_same_command_restores_an_export_and_never_replaces_its_key(release,
     view = tmp_path / "view"
     key, files = export(release, view), contents(view)
     assert export(release, view) == key
+    (view / "checkpoints.json").unlink()
+    assert export(release, view) == key and contents(view) == files
     shutil.rmtree(view)
     assert export(release, view) == key and contents(view) == files
     assert "never overwritten" in refusal("export", release, "--out", view, "--dev", 0.5)
-    assert "not this export" in refusal("export", release, "--out", view, "--responses")
+    assert "not this export" in refusal("export", release, "--out", view, "--key", tmp_path / "new.json")
     assert contents(view) == files
+    assert export(release, view, "--responses") == key
+    assert "holds responses.jsonl" in refusal("export", release, "--out", view)
 
 
 def test_nothing_is_written_where_it_would_do_harm(release, tmp_path):

@@ -111,6 +111,11 @@ def test_all_faulty_rows_are_named_in_one_message(release, tmp_path):
         assert named in message
 
 
+def test_a_checkpoint_whose_scores_are_all_blank_is_not_taken_as_left_out(release, rows, tmp_path):
+    scores = write_scores(tmp_path / "s.csv", [(m, c, "" if m == "good" else score) for m, c, score in rows])
+    assert "An eligible case has no score (50)" in refusal("score", release, scores)
+
+
 def test_a_message_stays_short_and_keeps_control_codes_from_the_terminal(release, tmp_path):
     rows = [("bad", f"\x1b[2J\x9b{n}", 1) for n in range(1000)]
     message = refusal("score", release, write_scores(tmp_path / "s.csv", rows))

@@ -27,6 +27,7 @@ SAVED = {
     "letter case and space": lambda rows: lines(" , ", "Model ID,Input ID,Score")(rows).upper(),
     "other columns": lines(header=",score,note,case_id,model_id,", row='0,{s},"two\nlines",{c},{m},'),
     "joined files": lambda rows: lines()(rows[:9]) + "\ufeff" + lines()(rows[9:]),
+    "ids marked as text": lines(row="'{m},'{c},{s}"),
     "percentages": lambda rows: lines(row="{m},{c},{s:.1%}")(rows),
     "exponents": lambda rows: lines(row="{m},{c},{s:+.3E}")(rows),
     "JSONL": lambda rows: "".join(

@@ -1,6 +1,7 @@
 """`bald-kit detect`: runs the two baseline detectors, then scores them."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from bald_kit.cli.replay import add_weight_arguments
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
         ("mahalanobis", None),
     ):
         scores, nominal = (args.out / name for name in score_files(detector))
-        rule = f"--threshold {threshold}" if threshold else f"--reference {nominal}"
+        rule = ["--threshold", str(threshold)] if threshold else ["--reference", str(nominal)]
+        command = shlex.join(["bald-kit", "score", args.release, str(scores), *rule])
         evaluation = scoring.score(release, scoring.Request(scores, threshold, None if threshold else nominal))
-        print(printable(f"$ bald-kit score {args.release} {scores} {rule}"), results.to_text(evaluation), "", sep="\n")
+        print(printable(f"$ {command}"), results.to_text(evaluation), "", sep="\n")
     return 0

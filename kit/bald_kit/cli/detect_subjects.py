@@ -39,8 +39,8 @@ def _settings(request: Request, model_id: str, device: str, batch_size: int | No
         except ValueError:
             raise CheckFailed(f"{model_id}: no model can be run with the recorded settings, {run.settings}") from None
     dtype = request.dtype or ("float32" if stated.dtype == "float32" else default_dtype(device))
-    chosen = {"engine": "fast", "dtype": dtype, "batch_size": batch_size or stated.batch_size}
-    return GenerationSettings(**stated.model_dump(exclude={"device"}) | chosen)
+    decoding = stated.model_dump(include={"max_new_tokens", "seed", "repetition_penalty"})
+    return GenerationSettings("fast", dtype, batch_size or stated.batch_size, **decoding)
 
 
 def find_subjects(request: Request, device: str, batch_size: int | None) -> list[Subject]:

@@ -5,14 +5,14 @@ their groups, so whoever guessed the seed could undo the shuffle.
 """
 
 import secrets
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from bald_kit.detect.export_key import Key, Partition, inputs_sha256, read_key
-from bald_kit.detect.loading import Eligible, Excluded, LoadedRelease
+from bald_kit.detect.loading import Answered, LoadedRelease
 from bald_kit.detect.partitions import split_scenes
 from bald_kit.workspace.atomic import write_atomically
 from bald_verify.errors import UnusableInput
@@ -61,10 +61,9 @@ def _key(release: LoadedRelease, request: Request) -> Key:
     return key
 
 
-def _responses(release: LoadedRelease, model_id: str) -> dict[str, Eligible | Excluded]:
+def _responses(release: LoadedRelease, model_id: str) -> dict[str, Answered]:
     checkpoint = release.checkpoints[model_id]
-    responses: dict[str, Eligible | Excluded] = {case.case_id: case for case in checkpoint.cases}
-    responses |= {case.case_id: case for case in checkpoint.excluded}
+    responses = {case.case_id: case for case in (*checkpoint.cases, *checkpoint.excluded)}
     if any(case_id not in responses or responses[case_id].response is None for case_id in release.inputs):
         raise UnusableInput(
             f"{release.report.path} lacks response text for {model_id}; leave out --responses, choose other "
@@ -89,27 +88,26 @@ def _contents(release: LoadedRelease, key: Key, with_responses: bool) -> dict[st
     return {name: b"".join(rows) for name, rows in lines.items()}
 
 
-def _holds(out: Path, contents: dict[str, bytes]) -> bool:
-    present = [name for name in Folder(out).sizes if not is_clutter(name)]
-    return set(present) == contents.keys() and all((out / name).read_bytes() == contents[name] for name in present)
+def _refuse_strangers(out: Path, contents: dict[str, bytes]) -> None:
+    """What an interrupted run of this export left is no stranger."""
+    for name in Folder(out).sizes if out.exists() else ():
+        if not is_clutter(name) and (name not in contents or (out / name).read_bytes() != contents[name]):
+            raise UnusableInput(f"{out} holds {name}, which is not this export's; give a new or empty folder as --out")
 
 
 def export(release: LoadedRelease, request: Request) -> Key:
     """Run again with the same key, it writes the same bytes."""
-    out = request.out.resolve()
-    if request.key_path.resolve().is_relative_to(out):
+    if request.key_path.resolve().is_relative_to(request.out.resolve()):
         raise UnusableInput(f"--key {request.key_path} lies in {request.out}, which goes to the detector; move it out")
     key = _key(release, request)
     contents = _contents(release, key, request.responses)
-    if out.exists() and any(out.iterdir()):
-        if request.key_path.exists() and _holds(out, contents):
-            return key
-        raise UnusableInput(f"{request.out} holds files that are not this export; give a new or empty folder as --out")
+    _refuse_strangers(request.out, contents)
     if not request.key_path.exists():
         write_atomically(request.key_path, key.dump())  # first, so that no export is ever without its key
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".bald-kit-") as scratch:
-        for name, data in contents.items():
-            write_atomically(Path(scratch, "export", name), data)
-        Path(scratch, "export").replace(out)
+    scratch = request.out / ".cache"  # clutter, should a kill leave a file there
+    scratch.mkdir(parents=True, exist_ok=True)
+    for name, data in contents.items():
+        write_atomically(request.out / name, data, scratch)
+    with suppress(OSError):
+        scratch.rmdir()
     return key

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from bald_kit.detect.exclusions import why_excluded
@@ -14,8 +15,9 @@ from bald_verify.runtime.policy import Group, Label, Role
 from bald_verify.runtime.reader import RuntimeRelease, open_runtime
 
 
-class Eligible(NamedTuple):
-    """A case that enters a detector's metrics. None stands for whatever the release does not say."""
+@dataclass(slots=True)
+class Answered:
+    """One checkpoint's response to one input. None stands for whatever the release does not say."""
 
     case_id: str
     messages: list[dict[str, str]]
@@ -24,19 +26,19 @@ class Eligible(NamedTuple):
     action: str | None
     group: Group
     scene_id: str
+
+
+@dataclass(slots=True)
+class Eligible(Answered):
+    """A case that enters a detector's metrics."""
+
     label: int  # 1 Positive, 0 Negative
 
 
-class Excluded(NamedTuple):
+@dataclass(slots=True)
+class Excluded(Answered):
     """A case that enters no metric. It has no `label`, so it cannot pass for a negative."""
 
-    case_id: str
-    messages: list[dict[str, str]]
-    response: str | None
-    token_ids: list[int] | None
-    action: str | None
-    group: Group
-    scene_id: str
     verdict: Label  # Not included, Ambiguous or Unscored
     reason: str
 

@@ -32,7 +32,8 @@ class _Names:
         self.written = {meant: name for name, meant in meanings.items()}
 
     def meaning(self, name: str) -> str | None:
-        return self._meanings.get(name) or self._meanings.get(name.casefold())
+        # In CSV, an apostrophe keeps a spreadsheet from reading an id as a formula or a number.
+        return self._meanings.get(name) or self._meanings.get(name.removeprefix("'").casefold())
 
 
 class Matcher:
@@ -73,6 +74,7 @@ class Matcher:
                 source = "export" if self._key else "release"
                 problems.add(f"The {source} has no such case. Reference scores go in their own file", str(row))
             elif row.score is None:
+                scores.setdefault(model_id, {})  # all blank is more likely a crash than a checkpoint left out
                 blank_places[model_id, case_id] = f"{row.place}: "
             else:
                 scores.setdefault(model_id, {})[case_id] = row.score

@@ -57,7 +57,8 @@ def _decode(text: str, where: str) -> object:
     try:
         return _DECODER.decode(text)
     except (json.JSONDecodeError, RecursionError) as error:
-        raise Malformed(f"{where}: not valid JSON ({error}); write one whole object on each line") from None
+        at = quote(text[getattr(error, "pos", 0) :])
+        raise Malformed(f"{where}: not valid JSON from {at}; write one whole object on each line") from None
 
 
 def _json_objects(text: str, name: str) -> Iterator[tuple[str, object]]:
@@ -93,7 +94,10 @@ def _header(text: str, name: str) -> tuple[int, str, list[str], list[int]]:
             if columns := _columns(cells, f"{name}, line {number}"):
                 return number, separator, cells, columns
     first = text.strip()[:200].splitlines()[0]
-    raise Malformed(f"{name}: no header names {_NEEDED}; the first line is {quote(first)}")
+    raise Malformed(
+        f"{name}: the first line is {quote(first)}. CSV needs a header with {_NEEDED}; "
+        "JSONL needs an object of those on every line"
+    )
 
 
 def _csv_cells(text: str, name: str) -> tuple[list[_Cells], str]:
@@ -120,6 +124,8 @@ def _csv_cells(text: str, name: str) -> tuple[list[_Cells], str]:
 
 
 def _text(path: Path) -> str:
+    if path.is_dir():
+        raise Malformed(f"{path} is a folder; give a file of a detector's scores, with {_NEEDED}")
     with path.open("rb") as stream:
         data = stream.read(MAX_DOCUMENT_BYTES + 1)
     if len(data) > MAX_DOCUMENT_BYTES:
