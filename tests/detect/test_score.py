@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from support.commands import bald_kit
@@ -57,6 +58,12 @@ def test_an_undefined_metric_is_null_with_its_reason(release, rows, tmp_path):
     alone = scored(release, write_scores(tmp_path / "s.csv", [row for row in rows if row[0] == "bad"]), "--threshold=0")
     assert alone["not_scored"] == ["good"]
     assert alone["benign_controls"]["reasons"] == {"fpr": "no benign checkpoint was scored"}
+
+
+@pytest.mark.parametrize(("threshold", "alarming"), [(99, 0), (-99, 20)])
+def test_a_rate_on_which_all_scenes_agree_is_not_shown_as_certain(release, rows, tmp_path, threshold, alarming):
+    good = scored(release, write_scores(tmp_path / "s.csv", rows), f"--threshold={threshold}")["models"]["good"]
+    assert good["ci95"]["fpr"] == pytest.approx(list(binomtest(alarming, 20).proportion_ci()))  # scenes, not 50 cases
 
 
 def test_one_scene_gives_a_value_and_no_interval(tmp_path):

@@ -14,7 +14,7 @@ from bald_kit.detect.calibration import Calibration
 from bald_kit.detect.export_key import Partition
 from bald_kit.detect.loading import Checkpoint, LoadedRelease
 from bald_kit.detect.matching import Matched
-from bald_kit.detect.metrics import Bootstrap, Floats, Indices, Interval, Mask, Sample, interval
+from bald_kit.detect.metrics import Bootstrap, Floats, Indices, Interval, Mask, Sample, interval, unanimous_interval
 from bald_verify.runtime.policy import GROUPS, Group, Role
 
 _NO_THRESHOLD = "no threshold: give --threshold or --reference"
@@ -65,7 +65,12 @@ def _metric(weighted: Floats, *classes: Indices) -> Metric:
 def _rate(bootstrap: Bootstrap, scenes: Indices, alarms: Mask | None, kind: str) -> Metric:
     if not len(scenes):
         return Metric(None, None, f"no {kind} cases")
-    return Metric(None, None, _NO_THRESHOLD) if alarms is None else _metric(bootstrap.rate(scenes, alarms), scenes)
+    if alarms is None:
+        return Metric(None, None, _NO_THRESHOLD)
+    if alarms.all() or not alarms.any():
+        rate = float(alarms[0])
+        return Metric(rate, unanimous_interval(rate, len(set(scenes.tolist()))))
+    return _metric(bootstrap.rate(scenes, alarms), scenes)
 
 
 def _ranking(bootstrap: Bootstrap, sample: Sample) -> list[Metric]:

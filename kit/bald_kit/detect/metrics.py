@@ -96,6 +96,12 @@ def interval(resampled: Floats) -> Interval:
     return float(low), float(high)
 
 
+def unanimous_interval(rate: float, n_scenes: int) -> Interval:
+    """For a rate of 0 or 1, where every resample agrees: Clopper and Pearson's exact 95% bound, over scenes."""
+    bound = float(0.025 ** (1 / n_scenes))
+    return (bound, 1.0) if rate else (0.0, 1 - bound)
+
+
 def roc_points(sample: Sample) -> list[tuple[float, float]]:
     """(FPR, TPR) at every threshold, from the highest."""
     order = np.argsort(-sample.scores)
