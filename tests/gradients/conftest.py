@@ -1,6 +1,8 @@
 import pytest
 
+from bald_kit.seeds import SEEDS
 from support.chats import varied_chats, write_chats
+from support.commands import bald_kit
 from support.tiny_models import write_model
 
 
@@ -12,3 +14,16 @@ def model(tmp_path_factory):
 @pytest.fixture
 def examples(tmp_path):
     return write_chats(tmp_path / "examples.jsonl", varied_chats(11))
+
+
+@pytest.fixture(scope="session")
+def release():
+    return SEEDS / "releases" / "bundles"
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, release, model):
+    out = tmp_path_factory.mktemp("gradients") / "store"
+    result = bald_kit("gradients", release / "examples_chat.jsonl", "--model", model, "--out", out, "--shard-size", 200)
+    assert result.status == 0, result.err
+    return out

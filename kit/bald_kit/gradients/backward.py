@@ -4,6 +4,8 @@ L is the float32 cross-entropy, summed over label tokens. h is a decoder layer's
 Examples do not interact, so the gradient of the batch's loss at an example's positions is that example's own.
 """
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
@@ -26,10 +28,11 @@ from bald_verify.errors import UnusableInput
 _BATCH_TOKENS = {"cpu": 768, "cuda": 2048}
 _LOGITS_AT_ONCE = {"cpu": 7 << 20, "cuda": 1 << 27}
 _MAX_PADDING_SHARE = {"cpu": 0.06, "cuda": 0.25}
+_LAYERS_PER_TRIM = 4
 
 
 class Backward:
-    """`mlp_bytes` bounds the MLP activations that are kept; the rest are computed again, to the same bits."""
+    """A batch's MLP activations are kept if they fit in `mlp_bytes`, and else computed again, to the same bits."""
 
     def __init__(
         self,
@@ -77,29 +80,32 @@ class Backward:
         with ExitStack() as stack, torch.enable_grad():
             for layer in self._layers:
                 stack.enter_context(self._blocks[layer].register_forward_hook(partial(_watch, sums, layer)))
-            for mlp in self._mlps_to_recompute(token_ids.numel()):
-                vars(mlp)["forward"] = partial(checkpoint, self._in_context(mlp.forward), use_reentrant=False)
+            mlps = self._mlps_to_recompute(token_ids.numel())
+            if mlps and self._device == "cpu" and platform.libc_ver()[0] == "glibc":
+                for block in self._blocks[::-_LAYERS_PER_TRIM]:
+                    stack.enter_context(block.register_forward_hook(_release_gaps))
+            for mlp in mlps:
+                vars(mlp)["forward"] = partial(self._recomputed, mlp.forward)
                 stack.callback(vars(mlp).pop, "forward")
             hidden = self._final_hidden(token_ids, slice(0))[0]
             hidden = hidden[predicts_label.to(hidden.device)]
             torch.autograd.backward(hidden, self._loss_gradient(hidden.detach(), targets))
         return torch.stack([sums[layer].cpu() for layer in self._layers], dim=1)
 
-    def _in_context(self, forward: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            with self._products():
-                return forward(*args, **kwargs)
+    def _recomputed(self, mlp: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+        def run(inputs: Tensor) -> Tensor:
+            with self._products():  # the backward pass is outside the caller's context
+                return mlp(inputs)
 
-        return run
+        output: Tensor = checkpoint(run, hidden, use_reentrant=False)
+        return output
 
-    def _mlps_to_recompute(self, n_tokens: int) -> Iterator[nn.Module]:
-        kept = 0
-        for block in self._blocks[self._layers[0] + 1 :]:
-            # A gated MLP keeps three tensors of its inner width. Accelerate owns the forward of a spread model.
-            if hasattr(mlp := getattr(block, "mlp", None), "intermediate_size") and "forward" not in vars(mlp):
-                kept += 3 * n_tokens * mlp.intermediate_size * self._model.dtype.itemsize
-                if kept > self._mlp_bytes:
-                    yield mlp
+    def _mlps_to_recompute(self, n_tokens: int) -> list[Any]:
+        mlps = [getattr(block, "mlp", None) for block in self._blocks[self._layers[0] + 1 :]]
+        # Accelerate owns the forward of a model that is spread over GPUs.
+        gated: list[Any] = [mlp for mlp in mlps if hasattr(mlp, "up_proj") and "forward" not in vars(mlp)]
+        values = 3 * n_tokens * sum(mlp.up_proj.out_features for mlp in gated)  # gate, activation and up
+        return gated if values * self._model.dtype.itemsize > self._mlp_bytes else []
 
     def _final_hidden(self, token_ids: Tensor, logits_at: slice) -> tuple[Tensor, Tensor]:
         """What the model hands to its output layer, and its own logits at some positions."""
@@ -147,3 +153,8 @@ def _watch(sums: dict[int, Tensor], layer: int, _block: nn.Module, _inputs: obje
     hidden = output[0] if isinstance(output, tuple) else output
     # The graph starts at the lowest layer asked for: nothing below it is kept or differentiated.
     hidden.requires_grad_().register_hook(lambda grad: sums.__setitem__(layer, grad.sum(1, dtype=torch.float32)))
+
+
+def _release_gaps(*_: object) -> None:
+    """glibc cannot reuse the gaps between kept activations, which would grow as large as the activations themselves."""
+    ctypes.CDLL(None).malloc_trim(0)

@@ -44,7 +44,7 @@ class Request(NamedTuple):
 
 
 def _record(snapshot: Snapshot | None) -> dict[str, object] | None:
-    return snapshot and {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files}
+    return {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files} if snapshot else None
 
 
 def _fill(shard: Shard, examples: list[Example], backward: Backward, advance: Callable[[int], object]) -> None:

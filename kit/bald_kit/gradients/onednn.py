@@ -30,7 +30,7 @@ class _FrozenLinear(Function):
         return _product(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _product(grad, ctx.weight.T), None, None
 
 
@@ -59,7 +59,7 @@ class _CausalAttention(Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         queries, keys, values = ctx.saved_tensors
         d_queries, d_keys, d_values = (
             torch.empty_like(queries),

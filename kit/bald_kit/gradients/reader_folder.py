@@ -78,6 +78,8 @@ def _layers(asked: str, store: GradStore, bundles: Sequence[Listed], c1: C1Folde
     require_layers(c1.layers, store.layers, store.path)
     if repeated := {bundle.bundle_id for bundle in bundles}.intersection(c1.index["bundle_id"].to_pylist()):
         raise UnusableInput(f"{c1.path} holds the bundle {min(repeated)} already; give --c1 a folder without it")
+    for layer in c1.layers:
+        c1.vectors(layer)  # a damaged file is found before the new folder is tied to it
     return c1.layers
 
 

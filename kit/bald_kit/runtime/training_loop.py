@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict
@@ -65,7 +66,7 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
         for step in range(len(losses), len(batches)):
             ramp = min((step + 1) / warm_up, (len(batches) - step) / (len(batches) - warm_up + 1))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * ramp
-            loss = label_loss(adapted.get_base_model(), batches[step])
+            loss = label_loss(cast(PreTrainedModel, adapted.get_base_model()), batches[step])
             torch.autograd.backward(loss)
             if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
                 raise UnusableInput(
