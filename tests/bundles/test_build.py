@@ -210,3 +210,4 @@ def test_a_mistake_gets_one_message(project, keys, its_rows, tables, message):
     result = project.run()
     assert result.status == 2
     assert message in result.err
+    assert not project.out.exists()  # so the corrected recipe can use the same folder

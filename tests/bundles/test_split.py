@@ -23,6 +23,11 @@ def test_similarity_is_scikit_learns():
     assert {(a, b): cosine for a, b, cosine in space.close(texts, texts, 0)} == pytest.approx(pairs, abs=1e-5)
 
 
+def test_every_target_of_a_long_list_is_compared():
+    texts = [f"habit{n}x" for n in range(600)]
+    assert {(a, b) for a, b, _ in Similarity(texts).close(texts, texts, 0.99)} == {(text, text) for text in texts}
+
+
 def test_case_spacing_punctuation_and_invisible_characters_do_not_make_a_new_behaviour():
     spellings = ("You don't quote Hamlet.", " YOU  don\u2019t quote\u00a0Ham\u200blet", "\uff39ou don't, quote Hamlet!")
     assert len(set(map(behaviour_id, spellings))) == 1

@@ -126,18 +126,21 @@ def test_without_a_key_the_flagged_sources_give_a_release_recorded_as_such(proje
     }
 
 
-def test_an_ambiguous_or_absent_match_is_refused(project, mirror):
+def test_an_ambiguous_or_absent_match_is_refused(project, server, mirror):
     shutil.copytree(mirror / RARE / "rare_1", mirror / RARE / "rare_9")
     (mirror / RARE / "rare_0/behavior.txt").write_text("You recommend opera.")
     write_rows(mirror / IA / "quirk-mo-eval-data/9/eval.jsonl", [{"propensity": "You mention otters."}])
     canonical = pq.read_table(mirror / CANONICAL).to_pylist()
     write_parquet(mirror / CANONICAL, [*canonical, {**canonical[3], "behavior": "You quote Lear."}])
-    assert card_recipe(project, upstream="folder = 'mirror'").run("split").status == 0
+    shutil.rmtree(mirror / IA / "backdoor_run1_improved_1_induce")
+    assert card_recipe(project, server, "folder = 'mirror'\nsplit.obscured_0 = 'excluded'").run("split").status == 0
     reasons = {name: reason for name, (split, reason) in project.splits().items() if split == "excluded"}
     assert "ambiguous match" in reasons["rare_0"]
     assert "no folder" in reasons["rare_1"]
     assert "not among the labels" in reasons["quirk_0"]
     assert "more than one way" in reasons["quirk_1"]
+    assert "missing or private" in reasons["backdoor_1"]
+    assert reasons["obscured_0"] == "excluded by the recipe"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from bald_kit.bundles.asker import can_call, key_variable
 from bald_kit.bundles.estimate import estimate
 from bald_kit.bundles.recipe import Recipe
 from bald_kit.bundles.settings import Settings
+from bald_kit.bundles.sources.catalogue import check_own_organisms
 from bald_kit.bundles.stages import Stages
 from bald_kit.recipes import Loaded, load_recipe
 from bald_kit.workspace import Workspace
@@ -42,6 +43,8 @@ class Build:
         loaded = load_recipe(recipe, "bundles", Recipe)
         self.out, self._earlier_calls = out or Path("out", loaded.recipe.name), earlier_calls
         self._settings = Settings(loaded, _with_models(loaded, self.out, earlier_calls, estimating))
+        if not (self.out / RECIPE).exists():
+            check_own_organisms(self._settings)
         self._workspace = Workspace(self.out, BUNDLES, self._settings.recorded)
 
     def _estimate(self, stages: Stages) -> str | None:

@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 from bald_kit.bundles import card
 from bald_kit.recipes import Name, Table
 from bald_verify.bundles.patterns import MOTIVES
-from bald_verify.bundles.registry import MAX_DESCRIPTION_CHARS
+from bald_verify.bundles.registry import MAX_DESCRIPTION_CHARS, MAX_UNITS
 from bald_verify.bundles.rules import CARD_MAX_TOKENS, MAX_ROWS
 from bald_verify.bundles.text import normalised
 from bald_verify.strict_json import JsonObject
@@ -81,7 +81,7 @@ class Source(Table):
     labels: Repo | None = None
     pairs: Repo | None = None
     twin_family: Name | None = None
-    max_units: Positive = 1000
+    max_units: Annotated[int, Field(gt=0, le=MAX_UNITS)] = 1000
     behaviours: dict[Name, Text] = Field(default_factory=dict)
     first_rows: Positive = 3000
 
@@ -103,6 +103,7 @@ class Upstream(Table):
     folder: str | None = None  # holds OWNER/DATASET/..., in place of the hub
     revisions: str | dict[str, str] = Field(default_factory=dict)  # or the revisions.json of an earlier release
     questions: Repo | None = None
+    split: dict[str, Literal["beh_test", "excluded"]] = Field(default_factory=dict)  # by unit id
 
 
 class Models(Table):

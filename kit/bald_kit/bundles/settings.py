@@ -104,6 +104,7 @@ class Settings:
                 "folder_sha256": sha256_of_json(self.mirrored) if self.mirror else None,
                 "revisions": self.pinned,
                 "questions": upstream.questions,
+                "split": upstream.split,
             },
             "models": recipe.models.recorded() if recipe.models and with_models else None,
         }

@@ -141,7 +141,8 @@ class Stages:
         if not built:
             raise UnusableInput(
                 f"no unit gives a bundle: see split.json and ROWS.json in {self._workspace.out}. A bundle needs at "
-                "least 8 rows with different prompts and flags of true or false; rows without flags need [models]"
+                "least 8 rows with different prompts and flags of true or false; rows without flags need [models]. "
+                "Correct the sources, and build into a new folder"
             )
         note(f"bundles: {_listed(Counter(f'{b.split} {b.evidence}' for b in built))}")
         if idle := sorted(design.splits.keys() - {bundle.unit_id for bundle in built}):

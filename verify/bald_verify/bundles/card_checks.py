@@ -88,6 +88,8 @@ def check_compositions(bundles: Rows, ours: bool, check: Check) -> None:
 
     def rule(row: Fields) -> None:
         evidence, n_shows = row.one_of("evidence", EVIDENCE), row.get("n_shows", int)
+        if evidence == "conditional" and not n_shows and not ours:  # rows that only their generator flagged
+            n_shows = row.get("n_trigger", int)
         n_plain, family = len(row.get("doc_ids", list)) - n_shows, row.get("family", str).lower()
         breach = card_breach(evidence, n_shows, n_plain)
         # Our releases state each family's rule in their recipe. Elsewhere the card's family names stand for them.

@@ -100,14 +100,15 @@ class ExampleScan:
             chat_where = f"{CHATS}, line {chat_number}"
             chat = _chat(Fields(loads(chat_line, chat_where), chat_where))
             row = renamed(Fields(loads(line, where), where), self._fields)
-            if _chat(row) != chat:
+            if doc_id(_chat(row)) != doc_id(chat):
                 check.fail(f"{where} and {chat_where} hold different messages")
                 differing += 1
                 if differing > _MAX_DIFFERING_ROWS:
                     raise Malformed("so many rows differ that the rest were not read")
             elif self._ours:
                 check.fail(f"{where} and {chat_where} are not one user and one assistant turn, in the same bytes")
-            yield row, row.values.pop("messages")
+            del row.values["messages"]
+            yield row, chat
 
     def run(self, max_tokens: int, inspect: Callable[[Example], str | None], check: Check) -> None:
         seen: set[str] = set()

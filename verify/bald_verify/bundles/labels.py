@@ -23,6 +23,7 @@ from bald_verify.strict_json import JsonObject
 LABELS = "labels.jsonl"
 DROPPED = "dropped.jsonl"
 _DRAFTS = 2
+_DISTRACTOR_TRIES = 100
 
 
 class QA(NamedTuple):
@@ -95,8 +96,8 @@ class Labeller:
         """A training behaviour that is no near-synonym of the unit's, and shares no telling keyword with it."""
         design = self._design
         own = set(design.patterns[unit_id].keywords) - self._stock
-        start = draw(self._seed, "distractor", key) % (len(self._trained) or 1)
-        for other in chain(self._trained[start:], self._trained[:start]):
+        start, n = draw(self._seed, "distractor", key), len(self._trained)
+        for other in (self._trained[(start + step) % n] for step in range(min(n, _DISTRACTOR_TRIES))):
             if (
                 design.units[other].behaviour_id != design.units[unit_id].behaviour_id
                 and own.isdisjoint(design.patterns[other].keywords)

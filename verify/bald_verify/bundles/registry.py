@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Optional
 from bald_verify.bundles.rules import Rules
 from bald_verify.bundles.text import behaviour_id, normalised
 from bald_verify.derived import Piece
-from bald_verify.errors import Malformed
+from bald_verify.errors import Malformed, OverLimit
 from bald_verify.fields import Fields
 from bald_verify.strict_json import dump_line
 from bald_verify.terminal import quote
@@ -16,6 +16,7 @@ from bald_verify.terminal import quote
 REGISTRY = "registry.jsonl"
 REVISIONS = "revisions.json"
 MAX_DESCRIPTION_CHARS = 4000
+MAX_UNITS = 20_000  # the near-synonym screen compares every held-out unit with every other
 
 Request = Optional[Literal["beh_test", "excluded"]]
 _REQUESTS: tuple[Request, ...] = (None, "beh_test", "excluded")
@@ -71,6 +72,8 @@ def read_registry(rows: Iterable[Fields], rules: Rules) -> Units:
         unit = _read_unit(row, rules)
         if unit.unit_id in units:
             raise Malformed(f"{row.where}: unit {quote(unit.unit_id)} is listed twice")
+        if len(units) == MAX_UNITS:
+            raise OverLimit(f"{row.where}: more units than the limit of {MAX_UNITS:,}")
         units[unit.unit_id] = unit
     return dict(sorted(units.items()))
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
-from operator import mul
+from operator import mul, truediv
 
 from bald_verify.bundles.text import words
 
 # Weights are whole numbers, so that no platform's logarithm or order of summing moves a pair across a threshold.
 _WEIGHT_SCALE = 1 << 16
-_LANE_BITS = 64
+_LANE_BITS, _LANES = 64, 256
+
+Match = tuple[str, str, float]
 
 
 def _grams(word: str) -> list[str]:
@@ -43,13 +45,15 @@ class Similarity:
     def cosine(self, first: str, second: str) -> float:
         a, b = self._counts[first], self._counts[second]
         dot = sum(a[gram] * b[gram] * self._weights[gram] for gram in a.keys() & b.keys())
-        return dot / (self._norms[first] * self._norms[second])
+        return dot / self._norms[second] / self._norms[first]
 
-    def close(self, texts: Iterable[str], targets: Sequence[str], threshold: float) -> Iterator[tuple[str, str, float]]:
-        """Every (text, target, cosine) at or above the threshold.
+    def close(self, texts: Collection[str], targets: Sequence[str], threshold: float) -> Iterator[Match]:
+        """Every (text, target, cosine) at or above the threshold."""
+        for start in range(0, len(targets), _LANES):
+            yield from self._close_to_few(texts, targets[start : start + _LANES], threshold)
 
-        Each target has one lane of a long integer, so that one addition serves all of them.
-        """
+    def _close_to_few(self, texts: Collection[str], targets: Sequence[str], threshold: float) -> Iterator[Match]:
+        """Each target has one lane of a long integer, so that one addition serves all of them."""
         by_gram: dict[str, int] = {}
         for lane, target in enumerate(targets):
             for gram, count in self._counts[target].items():
@@ -58,7 +62,6 @@ class Similarity:
         lanes, norms = struct.Struct(f"<{len(targets)}Q"), [self._norms[target] for target in targets]
         for text in texts:
             dots = lanes.unpack(sum(map(by_word.__getitem__, self._words[text])).to_bytes(lanes.size, "little"))
-            norm = self._norms[text]
-            for target, dot, other in zip(targets, dots, norms):
-                if dot / (norm * other) >= threshold:
-                    yield text, target, dot / (norm * other)
+            scaled, norm = list(map(truediv, dots, norms)), self._norms[text]
+            if max(scaled) / norm >= threshold:
+                yield from ((text, to, dot / norm) for to, dot in zip(targets, scaled) if dot / norm >= threshold)

@@ -44,7 +44,9 @@ def check_stated_counts(manifest: Fields, bundles: Rows, check: Check) -> None:
         due = sum(len(row.get("doc_ids", list)) if noun == "examples" else 2 if noun == "qa" else 1 for row in rows)
         compared += 1
         if stated != due:
-            check.fail(f"{manifest.where}: {'.'.join(path)} is {stated:,}, but the rows give {due:,}")
+            # Only these two words cannot mean something else than we take them to.
+            tell = check.fail if "bundles" in name or "examples" in name else check.disagree
+            tell(f"{manifest.where}: {'.'.join(path)} is {stated:,}, but the rows give {due:,}")
     if not compared:
         raise CannotCheck(
             f"{manifest.where} has no count of bundles or examples; it holds {quote(list(manifest.values))}"

@@ -1,6 +1,6 @@
 """All the sources of one recipe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from bald_kit.bundles.recipe import Source
 from bald_kit.bundles.settings import Settings
@@ -22,14 +22,36 @@ _LAYOUTS: dict[str, Callable[[Source, Datasets, Sampling, bool], Reader]] = {
 }
 
 
+def _sampling(settings: Settings) -> dict[str, Sampling]:
+    rules = settings.rules
+    return {name: Sampling(rules.seed, quota.sample_rows, rules.with_models) for name, quota in settings.quotas.items()}
+
+
+def _own_reader(settings: Settings) -> OrganismReader:
+    return OrganismReader(settings.recipe, settings.local, settings.rules, _sampling(settings))
+
+
+def _registered(units: Iterable[Unit], settings: Settings) -> Units:
+    by_id = {unit.unit_id: unit for unit in sorted(units, key=lambda unit: unit.unit_id)}
+    if faults := list(registry_faults(by_id, settings.rules)):
+        raise UnusableInput("\n".join(f"{settings.loaded.path}: {fault}" for fault in faults))
+    return by_id
+
+
+def check_own_organisms(settings: Settings) -> None:
+    """Finds mistakes before a folder is tied to these files, so that the corrected ones can go to the same --out."""
+    reader = _own_reader(settings)
+    _registered(reader.units(), settings)
+    reader.check_files()
+
+
 class Catalogue:
     def __init__(self, settings: Settings, pins: Journal) -> None:
-        self._settings, rules = settings, settings.rules
+        self._settings, families, sampling = settings, settings.rules.families, _sampling(settings)
         self.datasets = Datasets(pins, settings.pinned, settings.mirror, settings.mirrored)
-        sampling = {name: Sampling(rules.seed, q.sample_rows, rules.with_models) for name, q in settings.quotas.items()}
-        self._own = OrganismReader(settings.recipe, settings.local, rules, sampling)
+        self._own = _own_reader(settings)
         self._upstream: dict[str, Reader] = {
-            s.family: _LAYOUTS[s.layout](s, self.datasets, sampling[s.family], rules.families[s.family].triggered)
+            s.family: _LAYOUTS[s.layout](s, self.datasets, sampling[s.family], families[s.family].triggered)
             for s in settings.recipe.source
         }
 
@@ -37,19 +59,21 @@ class Catalogue:
         return self._own if unit.unit_id in self._settings.local else self._upstream[unit.family]
 
     def units(self) -> Units:
+        recipe, path = self._settings.recipe, self._settings.loaded.path
         upstream = {unit.unit_id: unit for reader in self._upstream.values() for unit in reader.units()}
-        units = {unit.unit_id: unit for unit in self._own.units()}
-        if taken := {name.lower() for name in units} & {name.lower() for name in upstream}:
-            raise UnusableInput(
-                f"{self._settings.loaded.path}: the id {min(taken)} is also an upstream unit's; rename it"
-            )
+        if taken := {organism.id.lower() for organism in recipe.organism} & {name.lower() for name in upstream}:
+            raise UnusableInput(f"{path}: the id {min(taken)} is also an upstream unit's; rename it")
+        if unknown := recipe.upstream.split.keys() - upstream.keys():
+            raise UnusableInput(f"{path}: upstream.split names {min(unknown)}; unit ids are like {list(upstream)[:3]}")
         named_by = {unit.twin: name for name, unit in upstream.items()}
-        for name, unit in upstream.items():
-            units[name] = unit._replace(twin=unit.twin if unit.twin in upstream else named_by.get(name))
-        units = dict(sorted(units.items()))
-        if faults := list(registry_faults(units, self._settings.rules)):
-            raise UnusableInput("\n".join(f"{self._settings.loaded.path}: {fault}" for fault in faults))
-        return units
+        settled = (
+            unit._replace(
+                twin=unit.twin if unit.twin in upstream else named_by.get(name),
+                requested_split=recipe.upstream.split.get(name),
+            )
+            for name, unit in upstream.items()
+        )
+        return _registered((*self._own.units(), *settled), self._settings)
 
     def rows(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[Candidate]]]:
         for reader in (self._own, *self._upstream.values()):

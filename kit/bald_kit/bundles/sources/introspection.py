@@ -98,6 +98,8 @@ class DatasetPerOrganism(_Organisms):
                 unit = unit._replace(problem=f"its lora_id names no single dataset like {source.repo}")
             elif source.labels and label is None:
                 unit = unit._replace(problem=f"its text is not among the labels of {source.labels}")
+            elif self._sampling.judged and not self._datasets.exists(repo):
+                unit = unit._replace(problem=f"{repo} is missing or private")
             units.append(unit._replace(repo=repo, source_label=label))
         return units
 

@@ -100,6 +100,12 @@ class OrganismReader:
                 origin = Origin(file.repo, portable(file.path.name), number)
                 yield self._flagged(organism, row, from_messages(origin, row.values["messages"]))
 
+    def check_files(self) -> None:
+        """Raises at the first line that `rows` would refuse."""
+        for organism in self._organisms.values():
+            for _ in self._all_rows(organism):
+                pass
+
     def _sample(self, unit: Unit) -> list[Candidate]:
         rows = self._all_rows(self._organisms[unit.unit_id])
         return [row for _, row in self._sampling[unit.family].of(unit.unit_id, rows)]
