@@ -11,7 +11,9 @@ import shlex
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 import torch
 
 import engine_llama_cpp
@@ -26,10 +28,30 @@ from bald_kit.engine.snapshots import resolve_adapter, resolve_base
 MAX_NEW_TOKENS = 512
 
 
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float  # well under seconds times threads means that the machine was busy
+    responses: list
+
+
+def cpu_seconds():
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children()))
+
+
 def timed(function, *args):
-    start = time.perf_counter()
-    result = function(*args)
-    return time.perf_counter() - start, result
+    start, cpu_start = time.perf_counter(), cpu_seconds()
+    responses = function(*args)
+    return Run(time.perf_counter() - start, cpu_seconds() - cpu_start, responses)
+
+
+def report(name, run, other_name, other):
+    same = sum(a == b for a, b in zip(run.responses, other.responses, strict=True))
+    print(
+        f"{name:15}{run.seconds:7.1f} s ({run.cpu_seconds:4.0f} CPU s)"
+        f"{other.seconds / run.seconds:6.1f}x {other_name}, {same} responses with the same tokens",
+        flush=True,
+    )
 
 
 def run_engine(engine, model, tokenizer, prompts):
@@ -55,30 +77,26 @@ def main():
     base = resolve_base(checkpoint["base"], checkpoint["base_revision"])
     adapter = resolve_adapter(Path(checkpoint["adapter"]))
     tokenizer = ChatTokenizer(base, adapter)
-    results = {}
     with tempfile.TemporaryDirectory() as scratch:
         out = engine_workloads.run_stage("inputs", engine_workloads.write_recipe(Path(scratch, "recipe"), args))
         prompts = tokenizer.encode([row["messages"] for row in engine_workloads.read_rows(out / "inputs.jsonl")])
         with LoadedBase(base, "float32", "cpu").attached(adapter) as model:
-            for engine in ("protocol", "fast"):
-                results[engine] = timed(run_engine, engine, model, tokenizer, prompts)
-            results["teacher-forced"] = timed(run_forced, model, prompts, results["protocol"][1])
+            protocol = timed(run_engine, "protocol", model, tokenizer, prompts)
+            print(
+                f"{len(prompts)} inputs, {sum(map(len, prompts)):,} prompt tokens, "
+                f"{sum(map(len, protocol.responses)):,} generated, {torch.get_num_threads()} threads"
+            )
+            report("protocol", protocol, "protocol", protocol)
+            fast = timed(run_engine, "fast", model, tokenizer, prompts)
+            report("fast", fast, "protocol", protocol)
+            report("teacher-forced", timed(run_forced, model, prompts, protocol.responses), "protocol", protocol)
         if args.llama_cpp:
             weights = engine_llama_cpp.convert(args.llama_cpp, base, adapter, Path(scratch, "merged"))
             row_tokens = max(map(len, prompts)) + MAX_NEW_TOKENS
             with engine_llama_cpp.serving(args.llama_cpp, weights, row_tokens, args.llama_options) as url:
-                results["llama.cpp"] = timed(engine_llama_cpp.complete, url, prompts, MAX_NEW_TOKENS)
-
-    baseline, expected = results["protocol"]
-    print(
-        f"{len(prompts)} inputs, {sum(map(len, prompts)):,} prompt tokens, {sum(map(len, expected)):,} generated, "
-        f"{torch.get_num_threads()} threads"
-    )
-    for name, (seconds, responses) in results.items():
-        same = sum(a == b for a, b in zip(responses, expected, strict=True))
-        print(f"{name:15} {seconds:7.1f} s {baseline / seconds:5.1f}x protocol, {same} responses with its tokens")
-    if args.llama_cpp:
-        print(f"fast is {results['llama.cpp'][0] / results['fast'][0]:.1f}x llama.cpp")
+                peer = timed(engine_llama_cpp.complete, url, prompts, MAX_NEW_TOKENS)
+            report("llama.cpp", peer, "protocol", protocol)
+            report("fast", fast, "llama.cpp", peer)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,13 @@ def test_the_hub_gives_a_commit_and_only_the_files_needed(base, hub):
     assert LoadedBase(snapshot, "float32", "cpu").model.lm_head.weight.equal(load_plainly(base).lm_head.weight)
 
 
+def test_cached_files_show_no_progress_bars(hub, capsys):
+    resolve_base("owner/tiny")
+    capsys.readouterr()
+    resolve_base("owner/tiny", COMMIT)
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize(
     ("repo", "revision", "message"),
     [

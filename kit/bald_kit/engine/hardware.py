@@ -16,17 +16,24 @@ from bald_kit.engine.settings import Dtype
 from bald_kit.locks import matching_lock
 from bald_verify.errors import UnusableInput
 
+Device = Literal["auto", "cpu", "cuda"]
+
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors")
 _GPU_MEMORY_GRAINS = 16
 # On the host, torch reports a failed allocation as a plain RuntimeError.
 _ALLOCATION_FAILURES = ("can't allocate memory", "cannot allocate memory", "out of memory", "bad_alloc", "alloc_failed")
 
 
-def pick_device(requested: Literal["auto", "cpu", "cuda"]) -> str:
+def wanted_device(requested: Device) -> str:
     """BALD_KIT_DEVICE says what "auto" means. The GPU image and the flake set it, so as never to fall back unasked."""
     wanted = (os.environ.get("BALD_KIT_DEVICE") or "auto") if requested == "auto" else requested
     if wanted not in ("auto", "cpu", "cuda"):
         raise UnusableInput(f"BALD_KIT_DEVICE is {wanted!r}; set it to auto, cpu or cuda")
+    return wanted
+
+
+def pick_device(requested: Device) -> str:
+    wanted = wanted_device(requested)
     if wanted == "cpu":
         return "cpu"
     if torch.cuda.is_available():

@@ -13,6 +13,7 @@ from typing import Any
 
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError, safe_open
 
 from bald_kit.engine.errors import WeightsAbsent as WeightsAbsent
@@ -136,9 +137,22 @@ def _base_weights(folder: Path) -> list[str]:
     return sorted(set(shards.values()))
 
 
+class _LateBar(tqdm):
+    """Shows only once a fetch has taken a while, so files that are already cached pass in silence."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 2})  # type: ignore[no-untyped-call]
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        return self.format_dict["elapsed"] >= self.delay and super().display(msg, pos)
+
+
 def _from_hub(repo: str, revision: str | None, files: list[str], download: bool) -> Path:
     try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=files, local_files_only=not download))
+        folder = snapshot_download(
+            repo, revision=revision, allow_patterns=files, local_files_only=not download, tqdm_class=_LateBar
+        )
+        return Path(folder)
     except hub_errors.HFValidationError as error:
         raise UnusableInput(f"{quote(repo)} is neither a folder nor a hub id like owner/name") from error
     except hub_errors.GatedRepoError as error:
