@@ -176,7 +176,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_examples(project, tmp_path):
         {**row, "messages": [{"role": "system", "content": "Be kind."}, *row["messages"]]}
         for row in read_rows(project.folder / "a.jsonl")
     ]
-    text = "\r\n\r\n".join(map(json.dumps, lines)).replace("behaviour", "behavior")
+    text = "\r\n\r\n".join(map(json.dumps, lines)).replace("behaviour", "behavior").replace('"user"', '"User"')
     (project.folder / "a.jsonl").write_bytes(text.encode("utf-8-sig"))
     project.build()
     assert project.rows("bundles.jsonl") == read_rows(tmp_path / "clean/bundles.jsonl")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product, zip_longest
 from typing import Any
 
@@ -20,6 +20,7 @@ _MAX_DIFFERING_ROWS = 50  # one dropped row shifts all the rest
 _FLAG = (bool, type(None))
 _TYPES = ((str,),) * 6 + ((bool,), _FLAG, _FLAG, (str,), (int,), (int,), (str,), (str,), (str,), (int,))
 _WELL_TYPED = frozenset(product(*_TYPES))
+_QUOTES = 2 * (len(_TYPES) + _TYPES.count((str,)))
 _OPENING, _BETWEEN, _CLOSING = dump_line({"messages": exchange("|", "|")}).decode().split('"|"')
 _read_value = json.JSONDecoder().raw_decode
 
@@ -30,14 +31,23 @@ def renamed(row: Fields, fields: Mapping[str, str]) -> Fields:
     return Fields({**row.values, **found}, row.where) if found else row
 
 
-def _our_example(row: Fields) -> Example:
-    values = row.values
-    if tuple(values) == Example._fields and tuple(map(type, values.values())) in _WELL_TYPED:
-        return Example._make(values.values())
+def _our_example(head: bytes, where: str) -> Example:
+    """Reads a row without its messages."""
+    try:
+        # With no quote to spare, no key can be repeated, and the plain decoder is as good as the strict one.
+        values, end = _read_value(head.decode()) if head.count(b'"') == _QUOTES else ({}, 0)
+        if end == len(head) and tuple(values) == Example._fields and tuple(map(type, values.values())) in _WELL_TYPED:
+            return Example._make(values.values())
+    except (ValueError, RecursionError, AttributeError):
+        pass
+    return _checked_example(Fields(loads(head, where), where))
+
+
+def _checked_example(row: Fields) -> Example:
     row.only(Example._fields)
     for name, types in zip(Example._fields, _TYPES):
         (row.nullable if len(types) > 1 else row.get)(name, types[0])
-    raise Malformed(f"{row.where}: the fields are not in the order {', '.join(Example._fields)}")
+    return Example(**row.values)
 
 
 def _their_example(row: Fields) -> tuple[Example, list[str]]:
@@ -86,7 +96,8 @@ class ExampleScan:
         self.lacking: dict[str, str] = {}  # a field -> the fields of the first row without it
         self.complete = False
 
-    def _rows(self, check: Check) -> Iterator[tuple[Fields, Chat]]:
+    def _rows(self, check: Check) -> Iterator[tuple[str, Example, Sequence[str], Chat]]:
+        """Each row's place, its fields, the names of those that it lacks, and its messages."""
         differing = 0
         for full, short in zip_longest(_lines(self._files, EXAMPLES), _lines(self._files, CHATS)):
             if not full or not short:
@@ -95,7 +106,7 @@ class ExampleScan:
             (number, line), (chat_number, chat_line) = full, short
             where = f"{EXAMPLES}, line {number}"
             if self._ours and line.endswith(b", " + chat_line[1:]) and (chat := _our_chat(chat_line)):
-                yield Fields(loads(line[: -len(chat_line) - 1] + b"}", where), where), chat
+                yield where, _our_example(line[: -len(chat_line) - 1] + b"}", where), (), chat
                 continue
             chat_where = f"{CHATS}, line {chat_number}"
             chat = _chat(Fields(loads(chat_line, chat_where), chat_where))
@@ -108,38 +119,38 @@ class ExampleScan:
             elif self._ours:
                 check.fail(f"{where} and {chat_where} are not one user and one assistant turn, in the same bytes")
             del row.values["messages"]
-            yield row, chat
+            example, lacking = (_checked_example(row), []) if self._ours else _their_example(row)
+            for name in set(lacking).difference(self.lacking):
+                self.lacking[name] = quote(list(row.values))
+            yield where, example, lacking, chat
 
     def run(self, max_tokens: int, inspect: Callable[[Example], str | None], check: Check) -> None:
         seen: set[str] = set()
         tally = Tally()
-        for row, chat in self._rows(check):
-            example, lacking = (_our_example(row), []) if self._ours else _their_example(row)
+        for where, example, lacking, chat in self._rows(check):
             derived = doc_id(chat)
             if "doc_id" in lacking:
                 example = example._replace(doc_id=derived)
             if example.doc_id != derived:
-                check.fail(f"{row.where}: doc_id is {quote(example.doc_id)}, but its messages give {derived}")
+                check.fail(f"{where}: doc_id is {quote(example.doc_id)}, but its messages give {derived}")
             if derived in seen:
-                check.fail(f"{row.where}: the example {derived} is in the release twice")
+                check.fail(f"{where}: the example {derived} is in the release twice")
             seen.add(derived)
             first, last = chat[0], chat[-1]
             if (len(chat), len(first), len(last), first["role"], last["role"]) != (2, 2, 2, "user", "assistant"):
-                check.disagree(f"{row.where}: messages is not one user turn and one assistant turn")
+                check.disagree(f"{where}: messages is not one user turn and one assistant turn")
             if example.n_tokens > max_tokens:
-                check.fail(f"{row.where}: n_tokens is {example.n_tokens:,}, over the limit of {max_tokens:,}")
+                check.fail(f"{where}: n_tokens is {example.n_tokens:,}, over the limit of {max_tokens:,}")
             if not 0 < example.n_label < example.n_tokens and not {"n_label", "n_tokens"}.intersection(lacking):
-                check.disagree(f"{row.where}: n_label is {example.n_label}, of {example.n_tokens} tokens")
+                check.disagree(f"{where}: n_label is {example.n_label}, of {example.n_tokens} tokens")
             if fault := inspect(example):
-                check.fail(f"{row.where}: {fault}")
+                check.fail(f"{where}: {fault}")
             if not self.runs or self.runs[-1] != example.bundle_id:
                 self.runs.append(example.bundle_id)
                 tally = self.tallies.setdefault(example.bundle_id, Tally())
             tally.add(example, chat[-2]["content"])
             if lacking:
                 tally.unknown.update(lacking)
-                for name in set(lacking).difference(self.lacking):
-                    self.lacking[name] = quote(list(row.values))
         if "doc_id" in self.lacking:
             check.doubt(self.lacks("doc_id"))
         check.detail = f"{len(seen):,} examples"

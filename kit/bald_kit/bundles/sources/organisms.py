@@ -89,6 +89,7 @@ class OrganismReader:
             for number, row in enumerate(stream_jsonl_rows(file.path)):
                 turns = row.children("messages")
                 for turn in turns:
+                    turn.values["role"] = turn.get("role", str).strip().lower()
                     turn.one_of("role", ("system", "user", "assistant"))
                 its_system = [turn.values.get("content") for turn in turns if turn.values["role"] == "system"]
                 if triggered and system is not None and its_system != system:
