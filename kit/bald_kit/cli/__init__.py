@@ -76,6 +76,8 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # By default torch's threads spin while they wait, which is ruinous when other work shares the cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="bald-kit", description="Build and prove datasets for auditing backdoored language models."
