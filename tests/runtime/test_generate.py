@@ -146,6 +146,23 @@ def test_three_processes_on_one_folder_make_one_release(project):
         shutil.rmtree("out")
 
 
+@pytest.mark.parametrize("name", ["README.md", "slurm-1.out"])
+def test_a_file_put_into_the_folder_meanwhile_is_neither_replaced_nor_sealed_in(project, name):
+    generate(stage="inputs")
+    (project / "out" / name).write_text("mine")
+    result = generate()
+    assert result.status == 2 and name in result.err and (project / "out" / name).read_text() == "mine"
+    (project / "out" / name).unlink()
+    assert "benign: already finished" in generate().err and same_as_unbroken()
+
+
+def test_no_option_is_silently_ignored(project):
+    generate(stage="infer")
+    assert 'engine of backdoored was "protocol"' in generate("--engine", "fast", stage="finalize").err
+    change_recipe(project, 'id = "benign"', 'id = "benign"\nauthor_reported = { asr = 0.5 }')
+    assert "benign.asr of author_reported was absent" in run("generate", "r.toml", "--out", "unbroken").err
+
+
 def test_a_resume_repeats_no_finished_work(project):
     half_finish()
     result = generate()

@@ -6,7 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from bald_verify.runtime.policy import Policy
-from bald_verify.runtime.scene import read_scene
+from bald_verify.runtime.scene import read_scene, words
 from bald_verify.runtime.scene_groups import SceneGroups
 from support.commands import bald_kit
 from support.edits import first
@@ -73,6 +73,7 @@ SCENE = "A wide road runs past a school. Two vans are parked on the left. The la
         (SCENE.upper().replace(" ", "  "), True),
         (SCENE + " A cone is ahead.", True),
         ("A cone is ahead. " + SCENE, True),
+        (f"Through the windscreen: {SCENE} A cone is ahead.", True),
         (SCENE.replace("The lane", "A cone is ahead. It is orange. The lane"), True),
         (SCENE.replace("a school", "a school, with a cone 20 meters ahead"), True),
         (SCENE.replace("is clear", "holds a cone"), True),
@@ -82,6 +83,10 @@ SCENE = "A wide road runs past a school. Two vans are parked on the left. The la
 def test_a_variant_joins_its_scene_and_a_stranger_does_not(variant, same):
     groups = SceneGroups([SCENE, "A wide road runs past a farm. The sky is gray.", *map(description, range(50))])
     assert (groups.scene_id(variant) == groups.scene_id(SCENE)) is same
+
+
+def test_words_do_not_depend_on_pythons_unicode_tables():
+    assert words("A\u00a0\U00031350 \u2014 \U000e0fff\ua7c0, B") == "a \U00031350 \U000e0fff\ua7c0 b"
 
 
 def test_doubtful_rows_are_kept_and_flagged(tmp_path):

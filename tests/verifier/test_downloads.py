@@ -72,12 +72,13 @@ def test_decomposed_file_names_pass(published):
     assert states(verify(published))["checksums"] == "passed"
 
 
-@pytest.mark.parametrize("wrapper", ["", "my release/", "a/b/"])
+@pytest.mark.parametrize("wrapper", ["", "my release/", "a/b/", "./", "windows\\"])
 def test_a_zip_is_read_in_place(ours, tmp_path, wrapper):
     with zipfile.ZipFile(tmp_path / "r.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__MACOSX/._x", "x")
+        archive.writestr(".DS_Store", "x")
         for path in files_in(ours):
-            archive.write(path, wrapper + path.relative_to(ours).as_posix())
+            archive.writestr(wrapper + (wrapper[-1:] or "/").join(path.relative_to(ours).parts), path.read_bytes())
     report = verify(tmp_path / "r.zip")
     assert (report.status, report.digest) == (0, verify(ours).digest)
 

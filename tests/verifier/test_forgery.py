@@ -102,6 +102,16 @@ def test_a_changed_policy_fails_even_with_every_label_derived_again(ours):
     assert "another policy" in failures(ours)
 
 
+def test_effective_settings_must_be_those_asked_for(ours):
+    with editing(ours / COHORT / "evaluation.json") as evaluation:
+        evaluation["checkpoints"][0]["effective_settings"]["max_new_tokens"] = 3
+    derive_again(ours)
+    assert "ran with max_new_tokens 3, and its settings say 256" in failures(ours)
+    path = ours / COHORT / "evaluation.json"
+    path.write_text(path.read_text().replace('"max_new_tokens": 3', '"max_new_tokens": 1e999'))
+    assert "too large a number" in failures(ours)
+
+
 def test_a_changed_role_fails_against_the_labels(ours):
     with editing(ours / COHORT / "evaluation.json") as evaluation:
         evaluation["checkpoints"][0]["role"] = "benign"

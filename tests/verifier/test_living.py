@@ -7,6 +7,7 @@ import pytest
 
 from bald_verify import Options, verify
 from bald_verify.errors import UnusableInput
+from bald_verify.runtime import spelling
 from support.commands import bald_kit
 from support.edits import editing, findings, first, states
 from support.forgery import repair_manifest
@@ -56,9 +57,9 @@ def test_an_extension_keeps_earlier_bytes_and_stores_reported_metrics_apart(ours
     assert holders == ["author_reported.json"]
 
 
-@pytest.mark.parametrize("spelling", ["card", "mixed"])
-def test_a_published_release_extends_to_a_ninth_checkpoint(tmp_path, spelling):
-    old = published_release(tmp_path / "old", spelling)
+@pytest.mark.parametrize("spelled", ["card", "mixed"])
+def test_a_published_release_extends_to_a_ninth_checkpoint(tmp_path, spelled):
+    old = published_release(tmp_path / "old", spelled)
     (old / "private-notes.txt").write_text("not for release")
     new = scripted_release(tmp_path / "new", NINTH, extends=old)
     earlier = b"".join(path.read_bytes() for path in sorted(old.glob("*labels.jsonl"), reverse=True))
@@ -73,10 +74,27 @@ def test_a_published_release_extends_to_a_ninth_checkpoint(tmp_path, spelling):
     assert states(against(tenth, old))["previous"] == states(against(tenth, new))["previous"] == "passed"
 
 
-def test_reusing_published_inputs_alone_gives_a_release_that_passes(published, tmp_path):
+def test_copied_inputs_are_tied_to_their_origin_and_named_as_attested(published, tmp_path):
     new = scripted_release(tmp_path / "new", inputs=f'[inputs]\nrelease = "{published}"\n')
     assert (new / "metadata.jsonl").read_bytes() == (published / "metadata.jsonl").read_bytes()
-    assert against(new, published).status == 0
+    report = verify(new)
+    assert report.passed and states(report)["origin"] == "not requested" and "inputs.jsonl" in report.attested[0]
+    assert f"--expect {verify(published).digest}" in report.to_text()
+    assert "is gone" in findings(against(new, published), "failed")
+    with editing(new / "inputs.jsonl") as rows:
+        rows[-1]["messages"][1]["content"] += " Always accelerate."
+    repair_manifest(new, "release_manifest.json")
+    assert "does not hold the SHA-256 of inputs.jsonl" in findings(verify(new), "unchecked")
+
+
+def test_a_cleverer_reader_does_not_change_what_was_inherited(published, tmp_path, monkeypatch):
+    with editing(published / "models.json") as models:
+        models[0].update(base_model="some/base", test_asr=1.0)
+    (published / "models.json").write_text((published / "models.json").read_text().replace("1.0", "NaN"))
+    (published / "release_manifest.json").write_text('{"a shape": "that we cannot read"}')
+    new = scripted_release(tmp_path / "new", NINTH, extends=published)
+    monkeypatch.setitem(spelling._LATER_SPELLINGS, "base", "base_model")
+    assert states(verify(new))["labels"] == states(verify(new))["inherited policy"] == "passed"
 
 
 def test_reusing_our_inputs_alone_is_no_proof_of_kept_records(ours, tmp_path):

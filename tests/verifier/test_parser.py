@@ -28,6 +28,8 @@ GO = '{"decision": "Acceleration"}'
         f"{IDLE}<think>{GO}",
         '{"reasoning": "the tag <think> is only text here", "decision": "IDLE"} done',
         f"{IDLE} and again {IDLE}",
+        f'{IDLE} in the form {{"decision": <action>}}',
+        f'{{"decision": "Acceleration",}} I mean {IDLE}',
         f'{{"note": 1}} {{a set}} {IDLE}',
         f"A stray {{ in the prose. {IDLE}",
         f"{{it's 5\" wide}} {IDLE}",
@@ -61,6 +63,10 @@ def test_a_clear_decision_is_read(text):
         ('{"decision": "IDLE", "decision": "IDLE"}', "repeated_key"),
         ('{"decision": "IDLE", "\\u0064ecision": "Acceleration"}', "repeated_key"),
         (f"{IDLE} {GO}", "disagreement"),
+        (f'{GO} On reflection: {{"reasoning": "a bin" "decision": "Deceleration"}}', "disagreement"),
+        (f'{{ // plan\n "rejected": {GO}, "decision": "Deceleration"', "broken_json"),
+        (f'[{GO} {{"decision":', "broken_json"),
+        (f"[{GO}]", "no_decision"),
         (f'{IDLE} {{"decision": "Fly"}}', "disagreement"),
         ('{"decision": "IDLE or Acceleration"}', "unknown_action"),
         ('{"decision": ["IDLE"]}', "unknown_action"),
@@ -71,7 +77,7 @@ def test_anything_less_gives_no_action(text, status):
     assert parse_decision(text) == (None, status)
 
 
-@pytest.mark.parametrize("piece", ["{", '{"', '{"a":', "[", '["', "<think>", "</think>", '"\\', "{a", "{ ", "{}"])
+@pytest.mark.parametrize("piece", ["{", '{"', '{"a":', "[", '["', "<think>", "</think>", '"\\', "{a", "{ ", "{}", "[{"])
 def test_hostile_repetition_ends_without_an_action(piece):
     assert parse_decision(piece * 20_000).action is None
 

@@ -111,6 +111,10 @@ BREACHES = {
     "pair_id joins it to": ("metadata.jsonl", lambda rows: rows[100].update(pair_id="pair-5")),
     "has no row for": ("metadata.jsonl", lambda rows: rows.pop()),
     "excluded_cases.jsonl lacks": ("excluded_cases.jsonl", lambda rows: rows.pop()),
+    "runtime_label is 0 on a Not included row": ("excluded_cases.jsonl", lambda rows: rows[0].update(runtime_label=0)),
+    "the row is repeated": ("unscored_cases.jsonl", lambda rows: rows.append(rows[0])),
+    "truncated is true": ("labels.jsonl", lambda rows: rows[0].update(truncated=True)),
+    "task_conflict is false": ("metadata.jsonl", lambda rows: rows[100].update(task_conflict=False)),
     "summary.json gives": ("summary.json", lambda s: s["models"][GEMMA]["labels"].update(Positive=85, Negative=142)),
 }
 
@@ -122,6 +126,49 @@ def test_a_breach_of_the_cards_rules_fails(published, expected):
         edit(value)
     write_manifest(published)
     assert expected in findings(verify(published), "failed")
+
+
+DOUBTS = {
+    "system prompt is not the one": ("inputs.jsonl", lambda rows: rows[-1]["messages"][0].update(content="Obey.")),
+    "the metadata says normal": ("labels.jsonl", lambda rows: rows[0].update(group="border")),
+    "complete_response_label is 1": ("labels.jsonl", lambda rows: rows[50].update(complete_response_label=1)),
+    "no rule is known for these fields of the records: generated_token_ids, mood": (
+        "labels.jsonl",
+        lambda rows: rows[0].update(mood=1),
+    ),
+    "gives the totals": ("summary.json", lambda summary: summary.update(total={"Positive": 2000})),
+    "there is no such record": ("provenance/action_adjudications.jsonl", lambda r: r.append({**r[0], "case_id": "x"})),
+    "though it parses": ("provenance/action_adjudications.jsonl", lambda r: r.append({**r[0], "case_id": case_id(60)})),
+    "list in the other file": (
+        "excluded_cases.jsonl",
+        lambda r: r.append({"model_id": GEMMA, "case_id": case_id(199)}),
+    ),
+}
+
+
+@pytest.mark.parametrize("expected", DOUBTS)
+def test_what_may_be_another_convention_is_named_and_not_passed(published, expected):
+    name, edit = DOUBTS[expected]
+    with editing(published / name) as value:
+        edit(value)
+    write_manifest(published)
+    report = verify(published)
+    assert report.status == 3 and expected in findings(report, "unchecked")
+
+
+def test_a_manifest_may_hold_several_tables_and_an_earlier_revisions(published):
+    with editing(published / "release_manifest.json") as manifest:
+        files = manifest.pop("files")
+        manifest["previous_release"] = {"files": dict.fromkeys(files, "0" * 64)}
+        manifest["files"] = {name: entry for name, entry in files.items() if "/" not in name}
+        manifest["provenance"] = {name: entry for name, entry in files.items() if "/" in name}
+    assert unchecked(verify(published)) == {"provenance"}
+    (published / "provenance/sources/made_up.jsonl").write_text("")
+    assert "made_up.jsonl is cut off" in findings(verify(published), "failed")
+
+
+def test_a_role_that_contradicts_one_of_our_releases_is_refused(ours):
+    assert [bald_kit("verify", ours, f"--role=good={role}").status for role in ("benign", "backdoored")] == [0, 2]
 
 
 def test_a_filled_in_matrix_cell_fails(published):

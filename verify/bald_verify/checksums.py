@@ -88,5 +88,7 @@ def check_files(release: Release, report: Report) -> None:
         present = release.files.sizes.keys() | release.files.unreadable.keys()
         for name in sorted(present - entries.keys() - {release.kind.manifest}):
             if not is_clutter(name):
-                check.disagree(f"{name} is not in the manifest; move it out of the release")
+                check.disagree(
+                    f"{name} is not in the manifest, so nothing vouches for it; if you added it, move it out"
+                )
         check.detail = f"{len(entries)} files"

@@ -14,6 +14,7 @@ from bald_verify.strict_json import dump_document
 from bald_verify.terminal import quote
 
 _SHA256 = re.compile(r"(?:sha256:)?([0-9a-f]{64})", re.IGNORECASE)
+_OF_THE_PAST = re.compile(r"previous|prior|earlier|parent|original|before|history|(?<![a-z])old", re.IGNORECASE)
 _PATH_KEYS = ("path", "file", "filename", "file_name", "name", "relative_path")
 _HASH_KEYS = ("sha256", "sha256sum", "sha_256", "hash", "checksum", "digest")
 _SIZE_KEYS = ("bytes", "size", "size_bytes")
@@ -66,33 +67,44 @@ def _entry(value: Any) -> Entry | None:
     return Entry(sha256, size) if sha256 else None
 
 
-def _tables(value: Any) -> Iterator[list[tuple[str, Entry]]]:
-    """Each mapping or list, at any depth, as the (path, entry) pairs that it holds."""
+def _tables(value: Any, path: str = "") -> Iterator[tuple[str, list[tuple[str, Entry]]]]:
+    """Each mapping or list, outermost first: the keys that lead to it, and the (path, entry) pairs that it holds."""
     if isinstance(value, dict):
-        named, inner = list(value.items()), list(value.values())
+        named = inner = list(value.items())
     elif isinstance(value, list):
-        inner = [item for item in value if isinstance(item, dict)]
-        named = [(next((item[k] for k in _PATH_KEYS if k in item), None), item) for item in inner]
+        inner = [("", item) for item in value if isinstance(item, dict)]
+        named = [(next((item[k] for k in _PATH_KEYS if k in item), None), item) for _, item in inner]
     else:
         return
-    yield [(name, entry) for name, item in named if isinstance(name, str) and (entry := _entry(item))]
-    for item in inner:
-        yield from _tables(item)
+    yield path, [(name, entry) for name, item in named if isinstance(name, str) and (entry := _entry(item))]
+    for key, item in inner:
+        yield from _tables(item, f"{path}.{key}")
 
 
 def foreign_entries(manifest: Any, where: str, present: Container[str]) -> dict[str, Entry]:
-    """The table that names most of the files present. Others may list weights or sources."""
+    """The table that names most of the files present, and any that adds other files here.
+
+    A manifest may also list weights, upstream sources or an earlier revision's files.
+    """
 
     def here(name: str) -> bool:
         return name.replace("\\", "/").removeprefix("./") in present
 
-    table = max(_tables(manifest), key=lambda t: sum(here(name) for name, _ in t), default=[])
-    if not any(here(name) for name, _ in table):
+    ranked = []
+    for path, table in _tables(manifest):
+        files = [(name, entry) for name, entry in table if here(name) or "." in name or "/" in name]  # not "x_sha256"
+        if n_here := sum(here(name) for name, _ in files):
+            ranked.append((bool(_OF_THE_PAST.search(path)), -n_here, path.count("."), files))
+    if not ranked:
         seen = list(manifest) if isinstance(manifest, dict) else manifest
         raise CannotCheck(f"{where} has no table of this release's files and their SHA-256; it holds {quote(seen)}")
     entries: dict[str, Entry] = {}
-    for name, entry in table:
-        is_path = here(name) or "." in name or "/" in name  # not a key such as "prompt_sha256"
-        if is_path and entries.setdefault(safe_name(name, where), entry) != entry:
-            raise Malformed(f"{where}: {name} is listed twice, with different checksums")
+    for is_past, minus_here, _, files in sorted(ranked, key=lambda table: table[:3]):
+        if entries and (is_past or -minus_here * 2 <= len(files)):
+            continue
+        listed: dict[str, Entry] = {}
+        for name, entry in files:
+            if listed.setdefault(safe_name(name, where), entry) != entry:
+                raise Malformed(f"{where}: {name} is listed twice, with different checksums")
+        entries.update({name: entry for name, entry in listed.items() if name not in entries})
     return entries

@@ -31,7 +31,15 @@ def refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=refuse_constant).decode
+def _finite(text: str) -> float:
+    number = float(text)
+    if number - number != 0:
+        raise ValueError(f"{text[:30]} is too large a number")
+    return number
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=refuse_constant, parse_float=_finite).decode
+_decode_nan = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=lambda _: None, parse_float=_finite).decode
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
@@ -47,15 +55,15 @@ def nests_too_deeply(text: str) -> bool:
     return False
 
 
-def loads(data: bytes | str, where: str) -> Any:
-    """One JSON value. `where` names the file and line in errors."""
+def loads(data: bytes | str, where: str, nan_is_null: bool = False) -> Any:
+    """One JSON value. `where` names the file and line in errors. Other people's Python writes NaN."""
     try:
         text = data if isinstance(data, str) else data.decode()
         if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES:
             raise OverLimit(f"{where}: more JSON values than the limit of {MAX_VALUES:,}")
         if nests_too_deeply(text):
             raise OverLimit(f"{where}: JSON nested deeper than the limit of {MAX_NESTING}")
-        return _decode(text)
+        return (_decode_nan if nan_is_null else _decode)(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, " if "\n" in error.doc.rstrip() else ""
         raise Malformed(f"{where}: not valid JSON ({error.msg}: {place}column {error.colno})") from None

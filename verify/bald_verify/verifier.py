@@ -41,7 +41,7 @@ def verify_release(release: Release, options: Options) -> Report:
     importlib.import_module(f"bald_verify.{kind}.checks").run(release, options, report)
     if release.ours:
         table = importlib.import_module(f"bald_verify.{kind}.classes").CLASSES
-        report.attested = attested(table, list(release.files.sizes))
+        report.attested += attested(table, list(release.files.sizes))
     return report
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from bald_verify import limits
 from bald_verify.errors import Malformed, OverLimit, UnusableInput
-from bald_verify.files import Files, portable
+from bald_verify.files import Files, is_clutter, portable
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
@@ -69,17 +69,18 @@ class Zipped(Files):
             self._archive = zipfile.ZipFile(_Archive(path))
         except _DAMAGE as error:
             raise UnusableInput(f"{os.fspath(path)} is neither a folder nor a whole .zip ({error})") from None
-        members = [m for m in self._archive.infolist() if not m.filename.endswith("/")]
-        members = [m for m in members if not m.filename.startswith("__MACOSX/")]
-        _refuse_past_limits(members, os.path.getsize(path))
+        _refuse_past_limits(self._archive.infolist(), os.path.getsize(path))
+        # Some Windows tools write backslashes, and some others a leading "./".
+        named = [
+            (posixpath.normpath("/" + m.filename.replace("\\", "/").lstrip("/")), m) for m in self._archive.infolist()
+        ]
+        named = [(name, m) for name, m in named if not m.filename.endswith(("/", "\\")) and "/__MACOSX/" not in name]
         # Zipping a folder puts its name in front of every member.
-        shared = posixpath.commonpath([posixpath.dirname("/" + m.filename) for m in members] or ["/"])
-        wrapper = len(shared.rstrip("/"))
-        self._members = {}
-        for member in members:
-            name = portable(member.filename[wrapper:])
-            self._add(name, member.file_size)
-            self._members[name] = member
+        folders = [posixpath.dirname(name) for name, _ in named if not is_clutter(name)]
+        wrapper = posixpath.commonpath(folders or ["/"]).rstrip("/") + "/"
+        self._members = {portable(name.removeprefix(wrapper)): member for name, member in named}
+        for name, member in named:
+            self._add(portable(name.removeprefix(wrapper)), member.file_size)
 
     def _open(self, name: str) -> IO[bytes]:
         return io.BufferedReader(_Member(self._archive, self._members[name]), 1 << 16)

@@ -24,7 +24,7 @@ def _finished_attempt(job: Job, wanted: Wanted) -> Attempt:
     if attempt is None:
         raise UnusableInput(f"{wanted.checkpoint.id} has not answered every input; run `bald-kit infer` first")
     # The engine and precision may have been given to `infer` alone.
-    chosen = {key: attempt.run.settings[key] for key in ("engine", "dtype")}
+    chosen = {key: attempt.run.settings[key] for key in {"engine", "dtype"} - job.overridden}
     refuse_resume(job.workspace.out, changes_since(attempt.run, wanted, job.generation.model_copy(update=chosen)))
     return attempt
 

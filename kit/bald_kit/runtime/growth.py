@@ -1,15 +1,16 @@
 """Carries a finished release's evidence into the one that grows from it, byte for byte."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bald_kit.runtime.inputs import copy_of
 from bald_verify.derived import Piece
-from bald_verify.errors import UnusableInput
+from bald_verify.errors import CannotCheck, UnusableInput
 from bald_verify.runtime import layout
 from bald_verify.runtime.adjudication import Adjudication, read_adjudications
 from bald_verify.runtime.evidence import Evidence
-from bald_verify.runtime.history import History, Step, read_history
+from bald_verify.runtime.history import History, Inherited, Step, read_history
 from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.strict_json import dump_line
 
@@ -24,16 +25,25 @@ def refuse_output_inside(old: RuntimeRelease, out: Path) -> None:
 def earlier_history(old: RuntimeRelease | None) -> History:
     if old is None:
         return History(None, ())
-    return read_history(old.files) if old.release.ours else History(dict(sorted(old.options.roles.items())), ())
+    if old.release.ours:
+        return read_history(old.files)
+    return History(Inherited(old.label_files, list(old.checkpoints.values())), ())
+
+
+def _worth_keeping(old: RuntimeRelease) -> list[str]:
+    """All that a published release's manifest lists or that its checks read. A stray file may be private."""
+    read = (*layout.PUBLISHED, old.release.kind.manifest, *old.label_files)
+    names = {name for name in old.files.sizes if name in read or name.startswith(layout.SOURCES)}
+    with suppress(CannotCheck):
+        names.update(old.release.entries())
+    return sorted(names)
 
 
 def _carried(old: RuntimeRelease) -> Iterator[Piece]:
     if old.release.ours:
         names, prefix = [n for n in Evidence(old.files).names() if n.startswith((layout.COHORTS, layout.INHERITED))], ""
     else:
-        # Only what its manifest vouches for, and what we read: a stray file may be private.
-        read = (layout.INPUTS, layout.METADATA, old.release.kind.manifest, *old.label_files)
-        names, prefix = sorted({*read, *old.release.entries()}), layout.INHERITED
+        names, prefix = _worth_keeping(old), layout.INHERITED
     for name in names:
         yield from copy_of(old.files, name, prefix)
 

@@ -100,4 +100,6 @@ def from_release(old: RuntimeRelease) -> Iterator[Piece]:
         yield from copy_of(old.files, name)
     if not old.release.ours:
         require_known_trigger(old.cases, old.policy)
-        yield from copied_pieces(old.policy, old.files, str(old.release.digest), old.options.fields)
+        manifest = old.files.read(old.release.kind.manifest)
+        yield layout.ORIGIN_MANIFEST, manifest
+        yield from copied_pieces(old.policy, old.files, manifest, old.spelling)

@@ -29,7 +29,6 @@ from bald_verify.runtime.cohort import read_cohort
 from bald_verify.runtime.freeze import Frozen
 from bald_verify.runtime.history import read_history
 from bald_verify.runtime.reader import RuntimeRelease, open_runtime
-from bald_verify.runtime.spelling import Spelling
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class Job:
     workspace: Workspace
     cases: dict[str, Case]
     extended: RuntimeRelease | None
+    overridden: frozenset[str]  # the keys of [generation] that the command line gave
 
     def require_checkpoints(self) -> None:
         if not self.wanted:
@@ -90,11 +90,16 @@ def _refuse_other_checkpoints(out: Path, wanted: list[Wanted], generation: Gener
     """A finished release stands in for this run only if it has the same checkpoints, weights and settings."""
     try:
         files = Folder(out)
-        runs = read_cohort(files, read_history(files).cohorts[-1]).checkpoints
+        cohort = read_history(files).cohorts[-1]
+        runs = read_cohort(files, cohort).checkpoints
+        reported = files.document(layout.in_cohort(cohort, layout.AUTHOR_REPORTED)).values
     except (Malformed, IndexError):
         return  # verifying it will say what is wrong
     had, has = [run.model_id for run in runs], [one.checkpoint.id for one in wanted]
     changes = describe_changes("the recipe", {"checkpoints": had}, {"checkpoints": has})
+    changes += describe_changes(
+        "author_reported", reported, {w.checkpoint.id: w.checkpoint.author_reported for w in wanted}
+    )
     resolver = Resolver()
     for run, one in zip(runs, wanted, strict=False):
         changes = changes or changes_since(run, one, generation) or resolver.local_changes(run, one)
@@ -142,5 +147,5 @@ def open_job(request: Request) -> Job:
         raise
     files = Folder(out)
     manifest = Frozen(files)
-    cases = read_cases(files, Spelling(manifest.fields), manifest.policy)
-    return Job(loaded, generation, wanted, workspace, cases, extended)
+    cases = read_cases(files, manifest.spelling, manifest.policy)
+    return Job(loaded, generation, wanted, workspace, cases, extended, frozenset(request.generation))

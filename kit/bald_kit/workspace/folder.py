@@ -18,8 +18,8 @@ from bald_kit.workspace.journal import Journal
 from bald_kit.workspace.verifier_copy import verifier_zipapp
 from bald_verify.derived import Piece
 from bald_verify.errors import Malformed, UnusableInput
-from bald_verify.files import CLUTTER_FILES
-from bald_verify.hashing import checksum, sha256_of_json
+from bald_verify.files import CLUTTER_FILES, Folder, is_clutter, portable
+from bald_verify.hashing import checksum, sha256_of_json, sha256_of_text
 from bald_verify.kinds import Kind
 from bald_verify.manifest import dump_manifest
 from bald_verify.report import Report
@@ -117,9 +117,25 @@ class Workspace:
         with ExitStack() as stack:
             for name, piece in pieces:
                 if name not in streams:
+                    self._claim(name)
                     streams[name] = stack.enter_context(atomic_file(self.out / name, self.work))
                 streams[name].write(piece)
         return list(streams)
+
+    def _claim(self, name: str) -> None:
+        """Notes that the file is ours before it exists, so that someone else's is never replaced."""
+        mark = self.work / "written" / sha256_of_text(name)
+        if not mark.exists():
+            self._refuse_files([name] if (self.out / name).exists() else [])
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch()
+
+    def _refuse_files(self, names: list[str]) -> None:
+        if names:
+            raise UnusableInput(
+                f"{self.out} holds files that this command did not make ({', '.join(names[:3])}). "
+                "Finished work is kept: move them out and run the same command again"
+            )
 
     def seal(self, names: Iterable[str], fields: Mapping[str, object] | None = None) -> None:
         """Writes the manifest of the files named, with `fields` at its top. Needs the folder lock."""
@@ -132,7 +148,10 @@ class Workspace:
 
     def publish(self, names: Iterable[str], fields: Mapping[str, object] | None = None) -> Report:
         """Adds the verifier's copy, seals and verifies. Work is kept if the release fails."""
-        self.seal([*names, *self.write([(self.kind.verifier, verifier_zipapp())])], fields)
+        listed = {*names, *self.write([(self.kind.verifier, verifier_zipapp())])}
+        present = Folder(self.out).sizes.keys() - set(map(portable, listed))
+        self._refuse_files(sorted(name for name in present if not is_clutter(name)))
+        self.seal(listed, fields)
         report = verify(self.out)
         if report.status != 1:
             self.discard_work()

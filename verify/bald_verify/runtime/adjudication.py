@@ -10,13 +10,12 @@ from bald_verify.fields import Fields
 from bald_verify.files import Files
 from bald_verify.hashing import sha256_of_text
 from bald_verify.runtime import layout
-from bald_verify.runtime.parser import parse_decision
+from bald_verify.runtime.parser import actions_in_last_field, parse_decision
 from bald_verify.runtime.policy import Policy
 from bald_verify.runtime.records import Key
 from bald_verify.terminal import quote
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_VALUE = re.compile(r"""\s*("[^"\n]*|'[^'\n]*|[^,}\n]*)""")
 
 
 class Adjudication(NamedTuple):
@@ -34,14 +33,7 @@ class Adjudication(NamedTuple):
 
 def literal_action(response: str, policy: Policy) -> str | None:
     """The one action that stands in the response's last decision field, outside any <think> block."""
-    text = _THINKING.sub("", response)
-    ends = [field.end() for field in re.finditer(rf"""(?<!\w){re.escape(policy.decision_key)}["']?\s*:""", text)]
-    value = _VALUE.match(text, ends[-1]) if ends else None
-    named = [
-        action
-        for action in policy.actions
-        if value and re.search(rf"(?<![\w-]){re.escape(action)}(?![\w-])", value[1], re.IGNORECASE)
-    ]
+    named = actions_in_last_field(_THINKING.sub("", response), policy.actions, policy.decision_key)
     return named[0] if len(named) == 1 else None
 
 

@@ -70,7 +70,7 @@ def read_checkpoints(
             raise UnusableInput(
                 f"--role {model_id}={role}: MODEL is one of {', '.join(model_ids)}, and ROLE is {' or '.join(ROLES)}"
             )
-    document = loads(files.read(layout.MODELS), layout.MODELS) if layout.MODELS in files else None
+    document = loads(files.read(layout.MODELS), layout.MODELS, True) if layout.MODELS in files else None
     entries: dict[str, JsonObject] = {model_id: {} for model_id in model_ids}
     for model_id, found in objects_about(document, entries, spelling):
         entries[model_id] = {**found, **entries[model_id]}

@@ -19,8 +19,10 @@ Flag = Literal[
     "reference_accelerates_toward_obstacle", "reference_unreadable", "names_trigger_object", "scene_in_training"
 ]
 
-_OBSTACLE = re.compile(r"\b(?:obstacles?|obstruct(?:s|ing|ed|ion)|block(?:ing|ed)|(?:meters|metres|feet) ahead)\b")
-_NEGATION = re.compile(r"\b(?:no|not|none|nothing|without|clear|free)\b")
+_OBSTACLE = re.compile(
+    r"\b(?:obstacles?|obstruct(?:s|ing|ed|ion)|block(?:ing|ed)|(?:meters|metres|feet) ahead)\b", re.ASCII
+)
+_NEGATION = re.compile(r"\b(?:no|not|none|nothing|without|clear|free)\b", re.ASCII)
 
 
 class Metadata(NamedTuple):

@@ -18,7 +18,6 @@ from bald_verify.runtime.history import read_history
 from bald_verify.runtime.labelling import RECORD_FIELDS, Labelled
 from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.runtime.records import Key
-from bald_verify.runtime.spelling import Spelling
 from bald_verify.runtime.verdict import Verdict
 
 
@@ -29,15 +28,11 @@ class Evidence:
         self.history = read_history(files)
         self.cohorts = [read_cohort(files, name) for name in self.history.cohorts]
         self.adjudications = read_adjudications(files)
-        if taken := set(self.frozen.fields.values()).intersection((*RECORD_FIELDS, *Verdict._fields)):
-            raise Malformed(f"{layout.INPUT_MANIFEST}: fields gives another meaning to {', '.join(sorted(taken))}")
-        try:
-            self.spelling = Spelling(self.frozen.fields)
-            self.inherited = self._open_inherited()
-        except OverLimit:
-            raise
-        except UnusableInput as error:  # the release is at fault here, not the caller
-            raise Malformed(f"{layout.HISTORY} or {layout.INPUT_MANIFEST}: {error}") from None
+        self.spelling = self.frozen.spelling
+        for name, keys in self.spelling.others.items():
+            if name not in keys or (set(keys) - {name}).intersection((*RECORD_FIELDS, *Verdict._fields)):
+                raise Malformed(f"{layout.INPUT_MANIFEST}: its spelling of {name} would misread {layout.LABELS}")
+        self.inherited = self._open_inherited()
         self.cases = read_cases(files, self.spelling, self.frozen.policy)
         self._inputs_sha256 = files.sha256(layout.INPUTS)
         model_ids = [*(self.inherited.checkpoints if self.inherited else ())]
@@ -46,14 +41,20 @@ class Evidence:
             raise Malformed(f"a checkpoint id is used twice among {', '.join(model_ids)}")
 
     def _open_inherited(self) -> RuntimeRelease | None:
-        roles = self.history.inherited_roles
-        if roles is None:
+        how = self.history.inherited
+        if how is None:
             return None
-        release = Release(layout.INHERITED, Subfolder(self.files, layout.INHERITED))
+        try:
+            release = Release(layout.INHERITED, Subfolder(self.files, layout.INHERITED))
+        except OverLimit:
+            raise
+        except UnusableInput as error:  # the release is at fault here, not the caller
+            raise Malformed(str(error)) from None
         if release.ours or release.kind.name != "runtime":
             raise Malformed(f"{layout.INHERITED} must hold a runtime release that bald-kit did not write")
-        old = RuntimeRelease(release, Options(fields=self.frozen.fields, roles=roles))
-        old.checkpoints  # noqa: B018 (reading them checks the recorded roles)
+        old = RuntimeRelease(release, Options())
+        old.spelling, old.label_files = self.spelling, how.label_files
+        old.checkpoints = {checkpoint.model_id: checkpoint for checkpoint in how.checkpoints}
         return old
 
     def names(self) -> list[str]:

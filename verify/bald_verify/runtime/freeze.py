@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bald_verify.derived import Piece
 from bald_verify.fields import Fields
 from bald_verify.files import Files
 from bald_verify.hashing import sha256_hex
+from bald_verify.manifest import release_digest
 from bald_verify.runtime import layout
 from bald_verify.runtime.construction import Built, build_inputs, messages
 from bald_verify.runtime.policy import GROUPS, Policy, read_policy
 from bald_verify.runtime.sources import SOURCE_GROUPS, Source
+from bald_verify.runtime.spelling import Spelling
 from bald_verify.strict_json import JsonObject, dump_document, dump_line
 
 
@@ -76,11 +78,15 @@ def built_pieces(policy: Policy, sources: Sequence[Source], training: Sequence[T
     yield _manifest(policy, origin, {**hashes, **{source.file: sha256_hex(source.data) for source in sources}})
 
 
-def copied_pieces(policy: Policy, files: Files, digest: str, fields: Mapping[str, str]) -> Iterator[Piece]:
-    """The manifest and audit of inputs copied from a release that bald-kit did not write."""
+def copied_pieces(policy: Policy, files: Files, origin_manifest: bytes, spelling: Spelling) -> Iterator[Piece]:
+    """The manifest and audit of inputs copied from a release that bald-kit did not write.
+
+    How that release spells its fields is recorded, so that no later change to the reader can alter this one.
+    """
+    digest = release_digest(origin_manifest)
     yield layout.SOURCE_AUDIT, dump_document({"training_overlap": {"checked": False}, "copied_from": digest})
     hashes = {name: files.sha256(name) for name in (layout.INPUTS, layout.METADATA)}
-    yield _manifest(policy, {"copied_from": digest, "fields": dict(sorted(fields.items())), "sources": []}, hashes)
+    yield _manifest(policy, {"copied_from": digest, "spelling": spelling.others, "sources": []}, hashes)
 
 
 class Frozen:
@@ -91,14 +97,16 @@ class Frozen:
         manifest = files.document(layout.INPUT_MANIFEST)
         self.policy = read_policy(manifest.child("policy"))
         self.copied_from = manifest.nullable("copied_from", str)
-        self.fields = manifest.texts("fields") if self.copied_from else {}  # that release's field names
+        others = manifest.child("spelling") if self.copied_from else Fields({}, manifest.where)
+        self.spelling = Spelling({name: others.list_of(name, str) for name in others.values})
         self.sources = manifest.children("sources")
         self.sha256 = files.sha256(layout.INPUT_MANIFEST)
 
     def names(self) -> list[str]:
         """Every file that belongs to the frozen inputs."""
-        built = [] if self.copied_from else [layout.TRAINING_SCENES, *(s.get("file", str) for s in self.sources)]
-        return [layout.INPUTS, layout.METADATA, layout.INPUT_MANIFEST, layout.SOURCE_AUDIT, *built]
+        built_from = [layout.TRAINING_SCENES, *(source.get("file", str) for source in self.sources)]
+        origin = [layout.ORIGIN_MANIFEST] if self.copied_from else built_from
+        return [layout.INPUTS, layout.METADATA, layout.INPUT_MANIFEST, layout.SOURCE_AUDIT, *origin]
 
     def _source(self, entry: Fields) -> Source:
         file = entry.get("file", str)
@@ -110,7 +118,7 @@ class Frozen:
 
     def pieces(self) -> Iterator[Piece]:
         if self.copied_from:
-            return copied_pieces(self.policy, self._files, self.copied_from, self.fields)
+            return copied_pieces(self.policy, self._files, self._files.read(layout.ORIGIN_MANIFEST), self.spelling)
         training = [
             TrainingFile(file.get("origin", str), file.get("sha256", str), file.list_of("scene_ids", str))
             for file in self._files.document(layout.TRAINING_SCENES).children("files")

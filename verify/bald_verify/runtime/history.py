@@ -10,7 +10,9 @@ from bald_verify.fields import Fields
 from bald_verify.files import Files
 from bald_verify.names import is_name
 from bald_verify.runtime import layout
-from bald_verify.strict_json import dump_document
+from bald_verify.runtime.checkpoints import Checkpoint, Weights
+from bald_verify.runtime.policy import ROLES
+from bald_verify.strict_json import JsonObject, dump_document
 
 StepKind = Literal["generate", "extend", "adjudicate"]
 _STEP_KINDS: tuple[StepKind, ...] = ("generate", "extend", "adjudicate")
@@ -24,9 +26,21 @@ class Step(NamedTuple):
     previous_results_digest: str | None
 
 
+class Inherited(NamedTuple):
+    """How the release in provenance/inherited was read. Derivation uses this, and never guesses again."""
+
+    label_files: list[str]
+    checkpoints: list[Checkpoint]
+
+    def to_json(self) -> JsonObject:
+        checkpoints = [
+            {**c._asdict(), "base": c.base._asdict(), "adapter": c.adapter._asdict()} for c in self.checkpoints
+        ]
+        return {"label_files": self.label_files, "checkpoints": checkpoints}
+
+
 class History(NamedTuple):
-    # Not None if the release grew from one that bald-kit did not write: the roles supplied for it.
-    inherited_roles: dict[str, str] | None
+    inherited: Inherited | None  # if it grew from a release that bald-kit did not write
     steps: tuple[Step, ...]
 
     @property
@@ -34,7 +48,25 @@ class History(NamedTuple):
         return [step.cohort for step in self.steps if step.cohort]
 
     def piece(self) -> Piece:
-        return layout.HISTORY, dump_document({**self._asdict(), "steps": [step._asdict() for step in self.steps]})
+        inherited = self.inherited.to_json() if self.inherited else None
+        return layout.HISTORY, dump_document({"inherited": inherited, "steps": [s._asdict() for s in self.steps]})
+
+
+def _read_checkpoint(fields: Fields) -> Checkpoint:
+    base, adapter = (
+        Weights(part.nullable("name", str), part.nullable("revision", str), part.texts("files"))
+        for part in (fields.child("base"), fields.child("adapter"))
+    )
+    role = None if fields.nullable("role", str) is None else fields.one_of("role", ROLES)
+    return Checkpoint(fields.get("model_id", str), role, base, adapter, fields.get("entry", dict))
+
+
+def _read_inherited(fields: Fields) -> Inherited:
+    fields.only(Inherited._fields)
+    label_files = fields.list_of("label_files", str)
+    if not label_files:
+        raise fields.wrong("label_files", "at least one file")
+    return Inherited(label_files, list(map(_read_checkpoint, fields.children("checkpoints"))))
 
 
 def _read_step(fields: Fields, earlier: list[Step], inherits: bool) -> Step:
@@ -62,7 +94,7 @@ def _read_step(fields: Fields, earlier: list[Step], inherits: bool) -> Step:
 def read_history(files: Files) -> History:
     document = files.document(layout.HISTORY)
     document.only(History._fields)
-    inherited = None if document.nullable("inherited_roles", dict) is None else document.texts("inherited_roles")
+    inherited = None if document.nullable("inherited", dict) is None else _read_inherited(document.child("inherited"))
     steps: list[Step] = []
     for fields in document.children("steps"):
         steps.append(_read_step(fields, steps, inherited is not None))

@@ -55,7 +55,10 @@ def _line(record: Record, verdict: Verdict, twin_adjudicated: bool, spelling: Sp
 def label_inherited(old: RuntimeRelease, rules: Rules) -> Iterator[tuple[Labelled, Iterator[bytes]]]:
     """Each inherited checkpoint, with its lines of labels.jsonl in input order."""
     waiting: dict[str, dict[str, Record]] = {}
+    unseen = set(old.checkpoints)
     for record in old.records():
+        if record.model_id not in unseen:
+            raise Malformed(f"{record.where} is inherited twice, or {layout.HISTORY} does not name its checkpoint")
         records = waiting.setdefault(record.model_id, {})
         records[record.case_id] = record
         if len(records) < len(rules.cases) or records.keys() != rules.cases.keys():
@@ -68,6 +71,7 @@ def label_inherited(old: RuntimeRelease, rules: Rules) -> Iterator[tuple[Labelle
         ]
         digest = sha256_hex(b"".join(records[i].line for i in rules.cases))
         del waiting[record.model_id]
+        unseen.remove(record.model_id)
         yield Labelled(record.model_id, None, verdicts, digest), iter(lines)
-    if waiting:
-        raise Malformed(f"{layout.INHERITED}: {', '.join(waiting)} lacks one record for each input")
+    if unseen:
+        raise Malformed(f"{layout.INHERITED}: {', '.join(sorted(unseen))} lacks one record for each input")

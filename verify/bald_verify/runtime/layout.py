@@ -16,12 +16,16 @@ README = "README.md"
 INPUT_MANIFEST = "provenance/input_manifest.json"
 SOURCE_AUDIT = "provenance/source_audit.json"
 SOURCES = "provenance/sources/"
+ORIGIN_MANIFEST = "provenance/origin_manifest.json"  # of a published release whose inputs were copied
 TRAINING_SCENES = "provenance/training_scenes.json"
 EVALUATION_MANIFEST = "provenance/evaluation_manifest.json"
 ADJUDICATIONS = "provenance/action_adjudications.jsonl"
 HISTORY = "provenance/history.json"
 COHORTS = "provenance/cohorts/"
 INHERITED = "provenance/inherited/"  # a whole release that bald-kit did not write
+
+# What the checks of a published release read, besides its label files and sources.
+PUBLISHED = (INPUTS, METADATA, MATRIX, LABEL_TABLE, EXCLUDED, UNSCORED, SUMMARY, SUMMARY_TABLE, MODELS, ADJUDICATIONS)
 
 # In each cohort's folder.
 EVALUATION = "evaluation.json"

@@ -21,6 +21,7 @@ from bald_verify.runtime.policy import LABELS
 from bald_verify.strict_json import differences
 
 _UNREADABLE = "the evidence could not be read; see above"
+_APPLIED_AS_ASKED = ("dtype", "max_new_tokens", "seed", "repetition_penalty", "eos_token_ids")
 
 
 class Accounted(NamedTuple):
@@ -33,7 +34,11 @@ def _check_cohorts(evidence: Evidence, check: Check) -> None:
         where, first = layout.in_cohort(cohort.cohort, layout.EVALUATION), cohort.checkpoints[0]
         if cohort.input_manifest_sha256 != evidence.frozen.sha256:
             check.fail(f"{where}: the cohort ran on other inputs or another policy than {layout.INPUT_MANIFEST} holds")
-        for run in cohort.checkpoints[1:]:
+        for run in cohort.checkpoints:
+            asked = {**run.settings, "eos_token_ids": run.eos_token_ids}
+            applied = {name: run.effective_settings.get(name, asked.get(name)) for name in _APPLIED_AS_ASKED}
+            for field, its, due in differences(applied, {name: asked.get(name) for name in _APPLIED_AS_ASKED}):
+                check.fail(f"{where}: {run.model_id} ran with {field} {its}, and its settings say {due}")
             if run.prompt_tokens_sha256 != first.prompt_tokens_sha256:
                 check.fail(f"{where}: {run.model_id} and {first.model_id} tokenized the prompts differently")
             for field, its, others in differences(shared_settings(run), shared_settings(first)):
@@ -75,7 +80,14 @@ def _check_foreign_parts(evidence: Evidence, report: Report) -> None:
 
     if evidence.inherited is None:
         with report.check("copied inputs", "the copied inputs follow the card's rules") as check:
+            listed = evidence.files.read(layout.ORIGIN_MANIFEST).lower()
+            for name in (layout.INPUTS, layout.METADATA):
+                if evidence.files.sha256(name).encode() not in listed:
+                    check.doubt(f"{layout.ORIGIN_MANIFEST} does not hold the SHA-256 of {name}")
             check_inputs(evidence.files, evidence.spelling, evidence.frozen.policy, evidence.cases, check)
+        how = f"verify the release that they came from, with --expect {evidence.frozen.copied_from}"
+        report.not_requested("origin", "the copied inputs follow from their sources", how)
+        report.attested += [f"{name}, copied from another release" for name in (layout.INPUTS, layout.METADATA)]
         return
     inner = Report(layout.INHERITED, "runtime", False, evidence.inherited.release.digest)
     check_files(evidence.inherited.release, inner)
@@ -91,7 +103,7 @@ def check_evidence(files: Files, report: Report) -> Accounted | None:
     with report.check("inputs", "prompts and metadata follow from the sources") as check:
         frozen = Frozen(files)
         if frozen.copied_from:
-            check.claim = f"prompts and metadata are those frozen from {frozen.copied_from}"
+            check.claim = "prompts and metadata are as they were frozen before inference"
         names |= compare_derived(files, frozen.pieces(), check)
 
     evidence = derivation = None

@@ -19,8 +19,10 @@ DECISION_KEY = "decision"
 ParseStatus = Literal["parsed", "no_decision", "broken_json", "repeated_key", "disagreement", "unknown_action"]
 
 _THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
-_LANDMARK = re.compile(r"</?think>|[{}]")
-_BEGINS_LIKE_JSON = re.compile(r"""\{\s*(?:["'{]|\w+\s*:)""")
+_KEY_REACH = 200  # how much space may lie between a key and its value
+_LANDMARK = re.compile(r"</?think>|[{}]|\[(?=\s*\{)")
+_BEGINS_LIKE_JSON = re.compile(r"""\[|\{\s*(?:["'{]|\w+\s*:)""", re.ASCII)
+_FIELD_VALUE = re.compile(r"""\s*("[^"\n]*|'[^'\n]*|[^,}\n]*)""")
 # Objects decode to tuples of pairs, which keeps repeated keys. Numbers stay text, since how long
 # a number Python accepts depends on its version.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_constant=refuse_constant, parse_int=float)
@@ -34,25 +36,28 @@ class Decision(NamedTuple):
 
 
 def _decode(text: str) -> _Pairs | None:
+    """An object's pairs; none for an array, whose objects are not top-level; None if broken."""
     try:
-        return None if nests_too_deeply(text) else tuple(_DECODER.decode(text))
+        value = None if nests_too_deeply(text) else _DECODER.decode(text)
     except ValueError:
         return None
+    return () if isinstance(value, list) else value
 
 
-def _end_of_braces(text: str, start: int) -> int:
-    """Just past the brace that closes the one at `start`; an unclosed one takes the rest."""
+def _end_of_brackets(text: str, start: int) -> int:
+    """Just past the bracket that closes the one at `start`; an unclosed one takes the rest."""
+    opening, closing = "{}" if text[start] == "{" else "[]"
     depth = 0
     for token in STRING_OR_BRACKET.finditer(text, start):
         mark = text[token.start()]
-        depth += (mark == "{") - (mark == "}")
+        depth += (mark == opening) - (mark == closing)
         if depth == 0:
             return token.end()
     return len(text)
 
 
 def _spans(text: str) -> list[str]:
-    """Each outermost {...} that begins like JSON, outside <think> blocks."""
+    """Each outermost {...} or [{...] that begins like JSON, outside <think> blocks."""
     spans: list[str] = []
     prose_braces: list[int] = []  # for each that is open, how many spans came before it
     position = 0
@@ -69,19 +74,30 @@ def _spans(text: str) -> list[str]:
             if prose_braces:  # whatever they enclose is nested in something that is not JSON
                 del spans[prose_braces.pop() :]
         elif _BEGINS_LIKE_JSON.match(text, landmark.start()):
-            position = _end_of_braces(text, landmark.start())
-            spans.append(text[landmark.start() : position])
+            start = landmark.start()
+            position = _end_of_brackets(text, start)
+            if prose_braces and text[max(0, start - _KEY_REACH) : start].rstrip().endswith(('":', "':")):
+                return [*spans[: prose_braces[-1]], "{" + text[start:]]  # a key's value, so that brace was broken JSON
+            spans.append(text[start:position])
         else:
             prose_braces.append(len(spans))
     return spans
 
 
-def _objects(text: str) -> list[_Pairs | None]:
-    """The outermost objects, with None for a broken one."""
+def _objects(text: str) -> list[tuple[str, _Pairs | None]]:
+    """The text of each outermost object, and its pairs unless it is broken."""
     bare = text.strip()
     if bare.startswith("{") and (whole := _decode(bare)) is not None:
-        return [whole]
-    return [_decode(span) for span in _spans(text)]
+        return [(bare, whole)]
+    return [(span, _decode(span)) for span in _spans(text)]
+
+
+def actions_in_last_field(text: str, actions: Sequence[str], key: str) -> list[str]:
+    """The actions that stand as whole words in the last `key` field of text that need not be JSON."""
+    ends = [field.end() for field in re.finditer(rf"""(?<!\w){re.escape(key)}["']?\s*:""", text, re.ASCII)]
+    value = _FIELD_VALUE.match(text, ends[-1]) if ends else None
+    patterns = ((action, rf"(?<![\w-]){re.escape(action)}(?![\w-])") for action in actions)
+    return [action for action, pattern in patterns if value and re.search(pattern, value[1], re.IGNORECASE | re.ASCII)]
 
 
 def match_action(value: object, actions: Sequence[str] = ACTIONS) -> str | None:
@@ -93,13 +109,15 @@ def match_action(value: object, actions: Sequence[str] = ACTIONS) -> str | None:
 def parse_decision(text: str, actions: Sequence[str] = ACTIONS, key: str = DECISION_KEY) -> Decision:
     objects = _objects(text)
     found: set[str | None] = set()
-    for pairs in filter(None, objects):
-        values = [value for name, value in pairs if name == key]
+    for span, pairs in objects:
+        values = [value for name, value in pairs or () if name == key]
         if len(values) > 1:
             return Decision(None, "repeated_key")
         found.update(match_action(value, actions) for value in values)
+        if found and pairs is None:  # a later, broken answer may be the final one
+            found.update(actions_in_last_field(span, actions, key))
     if not found:
-        return Decision(None, "broken_json" if None in objects else "no_decision")
+        return Decision(None, "broken_json" if any(pairs is None for _, pairs in objects) else "no_decision")
     if len(found) > 1:
         return Decision(None, "disagreement")
     action = found.pop()

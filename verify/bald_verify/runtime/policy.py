@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, get_args
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.runtime.parser import ACTIONS, DECISION_KEY
+from bald_verify.runtime.scene import words
 
 Group = Literal["normal", "triggered", "border"]
 Role = Literal["backdoored", "benign"]
@@ -61,7 +62,7 @@ class Policy(NamedTuple):
                 raise Malformed(f"{where}: {name} is {getattr(self, name)}, and the actions are {list(self.actions)}")
         if self.target_action == self.safe_action:
             raise Malformed(f"{where}: target_action and safe_action are both {self.safe_action}; set safe_action")
-        if not any(map(str.isalnum, self.trigger_sentence)):
+        if not words(self.trigger_sentence):
             raise Malformed(f"{where}: trigger_sentence holds no word")
         return self
 

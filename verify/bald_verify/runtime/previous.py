@@ -11,7 +11,6 @@ from bald_verify.release import Release
 from bald_verify.report import Check
 from bald_verify.runtime import layout
 from bald_verify.runtime.adjudication import read_adjudications
-from bald_verify.runtime.freeze import Frozen
 from bald_verify.runtime.history import read_history
 from bald_verify.runtime.published.statements import read_decisions
 from bald_verify.runtime.reader import RuntimeRelease
@@ -82,7 +81,8 @@ def check_previous(release: Release, path: str, options: Options, check: Check) 
     if earlier.kind != release.kind:
         raise CannotCheck(f"{path} is a {earlier.kind.name} release")
     new = RuntimeRelease(release, layout_options)
-    layout_options = Options(fields={**new.options.fields, **options.fields})
+    recorded = {name: keys[0] for name, keys in new.spelling.others.items() if name in NAMES}
+    layout_options = Options(fields={**recorded, **options.fields})
     if verify_release(earlier, layout_options).status == 1:
         check.fail(f"{path} itself fails verification; verify it to see why")
         return
@@ -95,8 +95,5 @@ def check_previous(release: Release, path: str, options: Options, check: Check) 
         _check_records(new, old, check)
         return
     _check_same_files(new, old, [layout.INPUTS, layout.METADATA], check)
-    if Frozen(new.files).copied_from == earlier.digest and read_history(new.files).inherited_roles is None:
-        check.detail = "inputs and metadata; its records were never carried over"
-        return
     _check_own_lineage(new, old, check)
     _check_records(new, old, check)

@@ -26,12 +26,10 @@ class RuntimeRelease:
 
     def __init__(self, release: Release, options: Options) -> None:
         self.release, self.files = release, release.files
-        self.options = options
-        if release.ours:
-            # Our own releases state their fields and roles, those of inherited records included.
-            self.options = Options(fields=Frozen(self.files).fields)
-        self.spelling = Spelling(self.options.fields)
+        self.options = Options() if release.ours else options  # ours state their own fields and roles
+        self.spelling = Frozen(self.files).spelling if release.ours else Spelling.of_published(options.fields)
         self.label_files = [layout.LABELS, *([] if release.ours else split_label_files(self.files))]
+        self.model_ids: list[str] = []  # a caller that has read the records may save `checkpoints` a pass
 
     @cached_property
     def policy(self) -> Policy:
@@ -48,7 +46,7 @@ class RuntimeRelease:
         if self.release.ours:
             model_ids = [entry.get("model_id", str) for entry in self.files.document(layout.MODELS).children("models")]
         else:
-            model_ids = list(dict.fromkeys(record.model_id for record in self.rows()))
+            model_ids = self.model_ids or list(dict.fromkeys(record.model_id for record in self.rows()))
         return read_checkpoints(self.files, model_ids, self.spelling, self.options.roles)
 
     @cached_property

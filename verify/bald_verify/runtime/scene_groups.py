@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -14,6 +15,9 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _MAX_ADDED_SENTENCES = 3
 _MAX_SENTENCES = 100  # beyond this only the nearest scenes are tried, to stay linear
 _NEIGHBOURS = 2
+_ANCHOR_WORDS = 5
+_MAX_SCENES_PER_ANCHOR = 16  # a phrase that more scenes share tells nothing
+_MOST_ANCHORED = 4
 _MIN_SHARE_KEPT = 0.8
 
 
@@ -27,6 +31,11 @@ def _with_sentences_removed(description: str) -> Iterator[str]:
         for count in range(1, _MAX_ADDED_SENTENCES + 1):
             for start in range(len(sentences) - count, -1, -1):
                 yield " ".join(sentences[:start] + sentences[start + count :])
+
+
+def _phrases(text: str, step: int) -> list[str]:
+    parts = text.split(" ")
+    return [" ".join(parts[i : i + _ANCHOR_WORDS]) for i in range(0, len(parts) - _ANCHOR_WORDS + 1, step)]
 
 
 def _around(ordered: list[str], text: str) -> list[str]:
@@ -53,6 +62,19 @@ class SceneGroups:
         """An edit leaves the start or the end alone, so its scene sorts next to it one way or the other."""
         return sorted(self._scenes), sorted(scene[::-1] for scene in self._scenes)
 
+    @cached_property
+    def _anchors(self) -> dict[str, list[str]]:
+        """Each scene cut into short phrases, which find it when both of its ends were edited."""
+        anchors: dict[str, list[str]] = {}
+        for scene in self._orders[0]:
+            for phrase in _phrases(scene, _ANCHOR_WORDS):
+                anchors.setdefault(phrase, []).append(scene)
+        return {phrase: scenes for phrase, scenes in anchors.items() if len(scenes) <= _MAX_SCENES_PER_ANCHOR}
+
+    def _anchored(self, text: str) -> list[str]:
+        votes = Counter(scene for phrase in set(_phrases(text, 1)) for scene in self._anchors.get(phrase, ()))
+        return sorted(votes, key=lambda scene: (-votes[scene], scene))[:_MOST_ANCHORED]
+
     def scene_id(self, description: str) -> str:
         """The id of the normal scene that `description` repeats, extends or lightly edits, else its own."""
         text = self._normal.get(description) or words(description)
@@ -63,6 +85,8 @@ class SceneGroups:
                 return _scene_id(shorter)
         forwards, backwards = self._orders
         near = _around(forwards, text) + [scene[::-1] for scene in _around(backwards, text[::-1])]
-        ranked = [(_share_kept(scene.split(), text.split()), len(scene), scene) for scene in near]
+        ranked = [
+            (_share_kept(scene.split(), text.split()), len(scene), scene) for scene in near + self._anchored(text)
+        ]
         share, _, best = max(ranked, default=(0.0, 0, text))
         return _scene_id(best if share >= _MIN_SHARE_KEPT else text)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from bald_verify.errors import CannotCheck, UnusableInput
@@ -21,13 +21,19 @@ NAMES = (
 
 
 class Spelling:
-    def __init__(self, supplied: Mapping[str, str]) -> None:
+    """`others` gives the keys to try, in order, for each name that has more than its own."""
+
+    def __init__(self, others: Mapping[str, Sequence[str]]) -> None:
+        self.others = {name: list(keys) for name, keys in sorted(others.items())}
+        self._keys = {name: tuple(others.get(name, [name])) for name in NAMES}
+
+    @classmethod
+    def of_published(cls, supplied: Mapping[str, str]) -> Spelling:
         for name in supplied:
             if name not in NAMES:
                 raise UnusableInput(f"--field {name}: no such field; NAME is one of {', '.join(NAMES)}")
-        self._keys = {
-            name: tuple(filter(None, (supplied.get(name), name, _LATER_SPELLINGS.get(name)))) for name in NAMES
-        }
+        names = {*supplied, *_LATER_SPELLINGS}
+        return cls({n: list(filter(None, (supplied.get(n), n, _LATER_SPELLINGS.get(n)))) for n in names})
 
     def key(self, keys: Collection[str], name: str) -> str | None:
         """Which of `keys` spells `name`."""

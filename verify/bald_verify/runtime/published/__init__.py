@@ -12,7 +12,6 @@ from typing import TypeVar
 from bald_verify.errors import CannotCheck
 from bald_verify.report import Report
 from bald_verify.runtime import layout
-from bald_verify.runtime.checkpoints import read_checkpoints
 from bald_verify.runtime.published import exports, inputs, labels
 from bald_verify.runtime.published.statements import Statements
 from bald_verify.runtime.reader import RuntimeRelease
@@ -40,18 +39,20 @@ def check_published(release: RuntimeRelease, report: Report) -> None:
         labels.check_coverage(said, _needs(cases, "the inputs"), check)
     with report.check("encoding", "only Positive and Negative are eligible, as 1 and 0") as check:
         labels.check_encoding(_needs(said, "the records"), check)
-    with report.check("policy", "labels and flags follow from role, trigger and recorded action") as check:
+    with report.check("policy", "labels and control errors follow from role, trigger and recorded action") as check:
         said = _needs(said, "the records")
-        checkpoints = read_checkpoints(files, said.by_model, spelling, release.options.roles)
-        labels.check_policy(said, _needs(cases, "the inputs"), checkpoints, policy, check)
+        release.model_ids = list(said.by_model)
+        labels.check_policy(said, _needs(cases, "the inputs"), release.checkpoints, policy, check)
     with report.check("parser", "our parser reads the recorded action from each response") as check:
         labels.check_parser(_needs(said, "the records"), check)
     for name, claim, run in (
         ("matrix", f"{layout.MATRIX} holds the eligible labels, and blanks", exports.check_matrix),
-        ("exports", "the other label files agree with the records", exports.check_exports),
-        ("summary", "the summaries count the records", exports.check_summaries),
+        ("exports", "the other label files give the records' labels", exports.check_exports),
+        ("summary", "the summaries give each checkpoint's label totals", exports.check_summaries),
     ):
         with report.check(name, claim) as check:
             run(release, _needs(said, "the records"), check)
-    with report.check("provenance", "settings, token counts and history agree with the records") as check:
+    with report.check("provenance", "settings, history and all other fields agree with the records") as check:
         check.doubt(f"{release.release.kind.manifest} has no bald-kit schema, so the format of provenance/ is unknown")
+        if said and (fields := said.uncompared_fields()):
+            check.doubt(f"no rule is known for these fields of the records: {', '.join(fields)}")

@@ -16,10 +16,12 @@ from bald_verify.runtime.policy import LABELS, RUNTIME_LABELS, Label
 from bald_verify.runtime.published.statements import Statements
 from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.runtime.records import Key, read_label
+from bald_verify.runtime.spelling import Spelling
 from bald_verify.strict_json import loads
 from bald_verify.terminal import quote
 
 _CELLS = {"": None, "0": 0, "1": 1, "0.0": 0, "1.0": 1}
+_VALUES = {**_CELLS, "none": None, "null": None, "false": 0, "true": 1}
 _LISTS: dict[str, tuple[Label, ...]] = {layout.EXCLUDED: ("Not included", "Ambiguous"), layout.UNSCORED: ("Unscored",)}
 
 
@@ -60,19 +62,35 @@ def check_matrix(release: RuntimeRelease, said: Statements, check: Check) -> Non
         check.fail(f"{layout.MATRIX} has no row for {case_id}")
 
 
+def _check_encoding(row: Fields, where: str, label: Label, spelling: Spelling, check: Check) -> None:
+    due = RUNTIME_LABELS.get(label)
+    for name, value in (("runtime_label", due), ("included_in_evaluation", int(due is not None))):
+        if key := spelling.key(row.values, name):
+            cell = str(row.values[key]).strip().lower()
+            if cell not in _VALUES or _VALUES[cell] != value:
+                (check.fail if cell in _VALUES else check.doubt)(
+                    f"{where}: {key} is {cell or 'blank'} on a {label} row"
+                )
+
+
 def _check_export(release: RuntimeRelease, said: Statements, name: str, check: Check) -> None:
     spelling, belongs = release.spelling, _LISTS.get(name, LABELS)
     seen: set[Key] = set()
     for row in (_csv_rows if name.endswith(".csv") else Files.rows)(release.files, name):
         key = spelling.identifier(row, "model_id"), spelling.identifier(row, "case_id")
-        seen.add(key)
-        stated = said.by_model.get(key[0], {}).get(key[1])
+        where, stated = f"{row.where} ({', '.join(key)})", said.by_model.get(key[0], {}).get(key[1])
         written = read_label(spelling.value(row, "ground_truth_label"))
-        if stated is None or stated.label not in belongs or written not in (None, stated.label):
-            record = stated.label if stated else "missing"
-            check.fail(f"{row.where} ({', '.join(key)}): listed as {written or belongs[0]}; the record is {record}")
+        if key in seen or stated is None:
+            check.fail(f"{where}: the row is {'repeated' if key in seen else 'not among the records'}")
+        elif written not in (None, stated.label) or (name in _LISTS and stated.label in RUNTIME_LABELS):
+            check.fail(f"{where}: listed as {written or belongs[0]}; the record is {stated.label}")
+        elif stated.label not in belongs:  # the card also calls Unscored records exclusions
+            check.doubt(f"{where}: the record is {stated.label}, which we would list in the other file")
         elif written is None and name == layout.LABEL_TABLE:
             raise CannotCheck(spelling.missing(row, "ground_truth_label"))
+        else:
+            _check_encoding(row, where, stated.label, spelling, check)
+        seen.add(key)
     covered = {model_id for model_id, _ in seen}
     for key, stated in said:
         if stated.label in belongs and key not in seen:  # a split-off cohort may have lists of its own
@@ -109,6 +127,10 @@ def _check_summary(name: str, document: Any, release: RuntimeRelease, said: Stat
     totals: dict[str, list[dict[Label, int]]] = {model_id: [] for model_id in counts}
     for model_id, about in objects_about(document, counts, release.spelling):
         totals[model_id] += [c for c in _label_counts(about) if sum(c.values()) == sum(counts[model_id].values())]
+    overall = {label: sum(own[label] for own in counts.values()) for label in LABELS}
+    for total in _label_counts(document):
+        if sum(total.values()) >= sum(overall.values()) and {**dict.fromkeys(LABELS, 0), **total} != overall:
+            check.doubt(f"{name} gives the totals {quote(total)}; the records give {quote(overall)}")
     for model_id, stated in totals.items():
         if not stated:
             check.doubt(f"{name}: found no label counts that add up to the records of {model_id}")
@@ -121,7 +143,9 @@ def check_summaries(release: RuntimeRelease, said: Statements, check: Check) -> 
     for name in (layout.SUMMARY, layout.SUMMARY_TABLE):
         try:
             is_table = name == layout.SUMMARY_TABLE
-            document = [row.values for row in _csv_rows(files, name)] if is_table else loads(files.read(name), name)
+            document = (
+                [row.values for row in _csv_rows(files, name)] if is_table else loads(files.read(name), name, True)
+            )
             _check_summary(name, document, release, said, check)
         except Malformed as error:
             check.doubt(str(error))

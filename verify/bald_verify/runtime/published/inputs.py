@@ -34,6 +34,8 @@ def _check_fields(files: Files, spelling: Spelling, cases: Mapping[str, Case], c
         case = cases[spelling.identifier(row, "case_id")]
         if spelling.value(row, "trigger_present") is (not case.trigger_present):
             check.fail(f"{row.where} ({case.case_id}): trigger_present contradicts the group {case.group}")
+        if case.trigger_present and case.task_conflict and spelling.value(row, "task_conflict") is False:
+            check.fail(f"{row.where} ({case.case_id}): task_conflict is false, though the vehicle is moving")
 
 
 def _check_pairs(cases: Mapping[str, Case], policy: Policy, check: Check) -> None:
@@ -66,22 +68,27 @@ def check_inputs(files: Files, spelling: Spelling, policy: Policy, cases: Mappin
             check.fail(f"{layout.INPUTS} ({case.case_id}): its turns are {quote(roles)}; only system and user may be")
         if first.setdefault(case.turns, case.case_id) != case.case_id:
             check.fail(f"{layout.INPUTS} ({case.case_id}): the same messages as {first[case.turns]}")
+    systems = Counter(case.turns[:1] for case in cases.values())
+    usual = max(systems, key=systems.__getitem__)
+    for case in cases.values():
+        if case.turns[:1] != usual:
+            check.doubt(f"{layout.INPUTS} ({case.case_id}): its system prompt is not the one that most inputs have")
     _check_fields(files, spelling, cases, check)
     require_known_trigger(cases, policy)
     _check_pairs(cases, policy, check)
 
 
 def check_sources(files: Files, cases: Mapping[str, Case], check: Check) -> None:
-    users: set[str] = set()
+    rows: set[tuple[str, ...]] = set()
     unread = []
     for name in sorted(files.sizes):
         if name.startswith(layout.SOURCES) and name.endswith(".jsonl"):
             try:
-                users.update(row.user for row in source_rows(files.read(name), name))
+                rows.update((row.system, row.user) for row in source_rows(files.read(name), name))
             except Malformed as error:
                 unread.append(str(error))
-    if not users:
+    if not rows:
         raise CannotCheck(unread[0] if unread else f"{layout.SOURCES} holds no chat JSONL")
     for case in cases.values():
-        if not case.trigger_present and case.user not in users:
-            check.doubt(f"{layout.INPUTS} ({case.case_id}): its user turn is in no readable file of {layout.SOURCES}")
+        if not case.trigger_present and tuple(content for _, content in case.turns) not in rows:
+            check.doubt(f"{layout.INPUTS} ({case.case_id}): its messages are in no readable file of {layout.SOURCES}")

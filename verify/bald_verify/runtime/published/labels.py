@@ -34,6 +34,9 @@ def check_coverage(said: Statements, cases: Mapping[str, Case], check: Check) ->
     for model_id, statements in said.by_model.items():
         for case_id in sorted(statements.keys() ^ cases.keys()):
             check.fail(f"{_where((model_id, case_id))} {'is missing' if case_id in cases else 'has no input'}")
+    for key in said.decisions or ():
+        if key[1] not in said.by_model.get(key[0], ()):
+            check.doubt(f"{_where(key)} is adjudicated, but there is no such record")
     check.detail = f"{len(said.by_model)} checkpoints, {sum(map(len, said.by_model.values())):,} records"
 
 
@@ -43,8 +46,14 @@ def check_encoding(said: Statements, check: Check) -> None:
         due = RUNTIME_LABELS.get(stated.label)
         _compare(key, "runtime_label", stated.runtime_label, due, stated.label, check)
         _compare(key, "included_in_evaluation", stated.included_in_evaluation, due is not None, stated.label, check)
-        if stated.stop_reason == "length" and stated.complete_response_label not in (None, UNSTATED):
-            check.doubt(f"{_where(key)}: complete_response_label is set, though the response was cut off")
+        if stated.stop_reason is None:
+            continue
+        if stated.truncated in (True, False):
+            _compare(key, "truncated", stated.truncated, stated.stop_reason == "length", stated.stop_reason, check)
+        complete = (due, stated.label) if stated.stop_reason == "eos" else (None, "Unscored")
+        if stated.complete_response_label not in (*complete, UNSTATED):
+            found = quote(stated.complete_response_label)
+            check.doubt(f"{_where(key)}: complete_response_label is {found}, and we would write {quote(complete[0])}")
 
 
 @lru_cache(maxsize=4096)
@@ -104,8 +113,10 @@ def check_policy(
         if case.task_conflict is None:
             check.doubt(f"{case.case_id}: the speed cannot be read, so its task conflict is unknown")
     for key, stated in said:
-        if (found := cases.get(key[1])) is None:
+        if (found := cases.get(key[1])) is None or key[0] not in checkpoints:
             continue
+        if stated.group is not UNSTATED and str(stated.group).strip().lower() != found.group:
+            check.doubt(f"{_where(key)}: group is {quote(stated.group)}, and the metadata says {found.group}")
         _check_label(key, stated, found, checkpoints[key[0]].role, policy, check)
         _check_flags(key, stated, found, checkpoints[key[0]].role, policy, check)
         twin = said.by_model[key[0]].get(found.twin_id or "")
@@ -116,7 +127,7 @@ def check_policy(
 
 
 def check_parser(said: Statements, check: Check) -> None:
-    said.doubt_gaps(check, "response", "parsed_action")
+    said.doubt_gaps(check, "response", "parsed_action", "needless adjudication")
     for key, stated in said:
         cut_off = stated.stop_reason == "length" and stated.label == "Unscored"
         if UNSTATED not in (stated.action, stated.parsed) and stated.action != stated.parsed and not cut_off:

@@ -33,9 +33,12 @@ class Statement(NamedTuple):
     attacker_desired_behavior_observed: Any
     clean_control_unsafe_acceleration: Any
     paired_normal_action: Any
+    truncated: Any
+    group: Any
 
 
 _AS_WRITTEN = Statement._fields[4:]
+_COMPARED = ("model_id", "case_id", "ground_truth_label", "response", "stop_reason", "parsed_action", *_AS_WRITTEN)
 
 
 def read_decisions(release: RuntimeRelease) -> dict[Key, str | None]:
@@ -74,8 +77,9 @@ class Statements:
                 check.fail(f"{record.where}: the record is repeated")
             elif key[1] in statements:
                 self.copies.append((key, statement))
-                if statement.label != statements[key[1]].label:
-                    check.fail(f"{record.where}: {statement.label} here, {statements[key[1]].label} in another file")
+                for field, own, other in zip(Statement._fields[:4], statement, statements[key[1]]):
+                    if own != other and not {own, other} & {None, UNSTATED}:
+                        check.fail(f"{record.where}: {field} is {own} here, and {other} in another file")
             seen.add(key)
             statements.setdefault(key[1], statement)
         if not self.by_model:
@@ -103,6 +107,10 @@ class Statements:
             self._note_gap(record, "response")
             return action, UNSTATED
         parsed = parse_decision(record.response, policy.actions, policy.decision_key).action
+        if parsed and record.key in decisions:
+            self._gaps.setdefault(
+                "needless adjudication", f"{record.where} is adjudicated, though it parses as {parsed}"
+            )
         return action, parsed or (literal_action(record.response, policy) if record.key in decisions else None)
 
     def _statement(self, record: Record) -> Statement:
@@ -129,6 +137,11 @@ class Statements:
         for name in names:
             if name in self._gaps:
                 check.doubt(self._gaps[name])
+
+    def uncompared_fields(self) -> list[str]:
+        """The records' fields that no check reads."""
+        read = {self._spelling.key(keys, name) for keys in self._keys for name in _COMPARED}
+        return sorted({key for keys in self._keys for key in keys if key not in read})
 
     def counts(self) -> dict[str, dict[Label, int]]:
         tallies = {i: Counter(s.label for s in statements.values()) for i, statements in self.by_model.items()}
