@@ -1,0 +1,28 @@
+"""`bald-kit doctor`: can this machine generate, and how does it differ from the lock or from a release's?"""
+
+import argparse
+import json
+from pathlib import Path
+
+from bald_verify.cli import add_layout_arguments, layout_options
+from bald_verify.errors import UnusableInput
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("release", nargs="?", type=Path, metavar="DIR", help="compare with the machine that made this")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="the device that is wanted")
+    add_layout_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        from bald_kit.doctor.diagnosis import diagnose
+    except ModuleNotFoundError:
+        raise
+    except (ImportError, OSError) as error:
+        raise UnusableInput(f"torch is installed but does not load: {error}. Reinstall from locks/all.txt") from None
+
+    diagnosis = diagnose(args.release, layout_options(args), args.device)
+    print(json.dumps(diagnosis.to_json(), indent=2) if args.json else diagnosis.to_text())
+    return diagnosis.status
