@@ -1,6 +1,7 @@
 """`bald-kit gradients`: the token-summed dL/dh of each chat example, into a sharded store."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import get_args
 
@@ -43,6 +44,9 @@ def run(args: argparse.Namespace) -> int:
     base = resolve_base(_source(args.model), args.revision)
     adapter = resolve_adapter(_source(args.adapter), args.adapter_revision) if args.adapter else None
 
+    # torch and oneDNN each cache compiled code for 1,024 shapes, 0.4 GB in all, and batches seldom repeat a shape.
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "160")
     from bald_kit.gradients.extraction import Request, extract
 
     sizes = args.max_tokens, args.shard_size, args.batch_tokens
