@@ -110,3 +110,8 @@ def test_the_reference_image_names_the_gpu_image_for_what_it_lacks(reference, tm
     assert done.returncode == 2
     assert "docker build --target gpu " in done.stderr
     assert "pip install" not in done.stderr
+
+
+def test_nothing_else_in_the_clone_enters_an_image(reference):
+    done = reference("-c", "ls -A; find . -name '.?*'", flags=("--entrypoint", "sh"))
+    assert done.stdout.split() == ["RELEASE.md", "docker", "kit", "locks", "reference", "seeds", "verify"]
