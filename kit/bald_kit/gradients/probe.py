@@ -92,7 +92,9 @@ class Detection:
 
     def shuffled(self, rng: np.random.Generator) -> Array:
         labels = self.labels.copy()
-        labels[self._known] = rng.permutation(labels[self._known])
+        # Both splits: with true held-out labels, one strong direction would score 0 or 1 by the luck of its sign.
+        for part in (self._known, ~self._known):
+            labels[part] = rng.permutation(labels[part])
         return labels
 
     def score(self, rows: Array, labels: Array, similarity: Similarity) -> float:
