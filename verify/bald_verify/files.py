@@ -73,12 +73,12 @@ class Files:
                     raise OverLimit(f"{name}: a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
                 yield line
 
-    def rows(self, name: str) -> Iterator[Fields]:
+    def rows(self, name: str, nan_is_null: bool = False) -> Iterator[Fields]:
         """The objects of a JSONL file, in constant memory."""
         for number, line in enumerate(self.lines(name), 1):
             if not line.isspace():
                 where = f"{name}, line {number}"
-                yield Fields(loads(line, where), where)
+                yield Fields(loads(line, where, nan_is_null), where)
 
 
 class Folder(Files):
