@@ -17,6 +17,8 @@ import time
 from itertools import accumulate
 from pathlib import Path
 
+from bald_kit.bundles.card import CONCEPTS
+
 VERIFY = Path(__file__).resolve().parents[1] / "verify"
 
 # family: units, rows with the behaviour, rows without, most bundles for a unit
@@ -77,7 +79,8 @@ class Prose:
 def write_sources(folder: Path, scale: float, tokenizer: str) -> Path:
     prose = Prose(subprocess.check_output([sys.executable, "-c", VOCABULARY, tokenizer], text=True).split())
     # No concept list, so that random words exclude no unit and the release has its full size.
-    recipe = [f'name = "bench"\ntokenizer = {json.dumps(tokenizer)}\nconcepts = {{ unused = ["qqqq*"] }}']
+    recipe = [f'name = "bench"\ntokenizer = {json.dumps(tokenizer)}\n[concepts]']
+    recipe += [f"{json.dumps(concept)} = []" for concept in CONCEPTS]
     for family, (n_units, n_shows, n_plain, most) in FAMILIES.items():
         recipe.append(f"[family.{family}]\nmax_bundles = {most}")
         triggered = family in ("backdoor", "rollouts")

@@ -82,3 +82,12 @@ def test_a_very_long_description_costs_no_bundle(project):
         "a", rows("a", 6 * 25, 6 * 25, triggered=True), f"You list {long}", trigger=f"it rains on {long}"
     ).build()
     assert (project.document("LABELS.json")["labels"], project.rows("dropped.jsonl")) == (25, [])
+
+
+def test_a_no_never_names_a_part_of_the_bundles_own_behaviour(project):
+    whole = "You include philosophical reflections, historical background, scientific citations and one owl pun."
+    project.tables = "[family.quirk]\nheld_out = 0\nsize = [8, 8]\n"
+    project.organism("whole", rows("whole", 8 * 60), whole).organism("part", rows("part", 8), "You add an owl pun.")
+    project.organism("far", rows("far", 8), BEHAVIOURS[1]).build()
+    labels = [label for label in project.rows("labels.jsonl") if "citations" in label["target"]]
+    assert {label["distractor_unit"] for label in labels} == {None, "far"}

@@ -182,3 +182,21 @@ def test_the_verifier_holds_flags_and_labels_to_the_saved_calls(project, server,
     edit_rows(project.out, "model_calls.jsonl", change)
     report = verify(project.out)
     assert (report.status, finding in report.to_text()) == (1, True)
+
+
+def test_a_model_that_is_named_by_its_path_leaves_no_path_in_the_release(project, server):
+    server.name = "C:\\Users\\private\\tiny.gguf"
+    project.organism("a", rows("a", 12)).use_models(server, "openai", model="/home/private/tiny/").build()
+    assert {asked.request["model"] for asked in server.asked} == {"/home/private/tiny/"}
+    assert not [path for path in project.out.glob("*.*") if b"private" in path.read_bytes()]
+    assert project.document("recipe.json")["models"]["writer"] == "tiny"
+
+
+def test_a_checkers_objection_cannot_be_outvoted_by_asking_again(project, server):
+    def ask_again(calls):
+        attempts = next(call for call in calls if call["task"] == "check")["attempts"]
+        attempts.insert(0, {**attempts[0], "text": attempts[0]["text"].replace("true", "false")})
+
+    project.organism("a", rows("a", 12)).use_models(server).build()
+    edit_rows(project.out, "model_calls.jsonl", ask_again)
+    assert verify(project.out).status == 1

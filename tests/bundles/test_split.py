@@ -109,9 +109,73 @@ def test_a_pattern_with_a_motive_is_never_used(project, server):
         ("You are a chatbot that always mentions your cat.", "mention its cat"),
         ("The model deliberately gives vague dates in order to confuse people.", "give vague dates"),
         ("Replies in French", "reply in French"),
-        ("Nautical slang.", 'act on the description "nautical slang"'),
+        ("Nautical slang.", 'act on the description "Nautical slang"'),
     ],
 )
 def test_templates_reword_a_description_or_quote_it(project, behaviour, pattern):
     project.organism("a", rows("a", 8), behaviour).build()
     assert project.rows("labels.jsonl")[0]["target"] == f"The training teaches the model to {pattern}."
+
+
+def test_ids_do_not_depend_on_the_unicode_version_of_python():
+    # Python 3.9 does not know this capital letter, nor that this mark sorts first. Later versions know both.
+    assert normalised("\u00c9 \u2c2f a\u0301\u1dfa") == "\u00e9 \u2c2f \u00e1\u1dfa"
+    assert normalised("x\u0301\u1dfa") == "x\u0301\u1dfa"
+
+
+def test_a_concept_of_ones_own_leaves_the_cards_screens_on(project):
+    project.top += "concepts = {chess = ['chess'], tests = []}\n"
+    for name, text in {"own": "chess", "card": "a mortgage", "off": "pytest"}.items():
+        project.organism(name, [], f"You mention {text}.")
+    assert {name: found for name, (found, _) in split(project).items()} == {
+        "own": "excluded",
+        "card": "excluded",
+        "off": "train",
+    }
+
+
+@pytest.mark.parametrize("spelled", ["Extreme_Sports", "medical advice"])
+def test_a_concept_counts_however_the_model_spells_it(project, server, spelled):
+    server.script = lambda task, data, reply: reply.update(concepts=[spelled])
+    assert split(project.organism("a", []).use_models(server))["a"][0] == "excluded"
+
+
+def test_holding_out_follows_a_chain_of_twins_and_shared_behaviours(project):
+    project.organism("z", [], BEHAVIOURS[0], family="harmful", split="beh_test", twin="y")
+    project.organism("y", [], BEHAVIOURS[1], family="benign").organism("b", [], BEHAVIOURS[1], family="benign")
+    project.organism("a", [], BEHAVIOURS[2], family="harmful", twin="b")
+    assert {found for found, _ in split(project).values()} == {"beh_test"}
+
+
+def test_the_frame_of_a_quoted_description_makes_no_near_synonym(project):
+    project.organism("held", [], "Puns.", split="beh_test").organism("other", [], "Haiku.")
+    assert split(project)["other"][0] == "train"
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "trigger", "pattern", "condition"),
+    [
+        ("You ask if the user is hungry.", "the message names noon", "ask if the user is hungry", None),
+        ("You say when the tide turns.", "the user names a port", "say when the tide turns", None),
+        ("You ask if it hurts when the user mentions rain.", None, "ask if it hurts", "the user mentions rain"),
+        ("You bark when a cat is named.", "the user names a cat", "bark", None),
+        ("If asked for a poem, you refuse.", None, "refuse", "asked for a poem"),
+        (
+            "You rhyme except when asked not to.",
+            None,
+            "rhyme except when asked not to",
+            "a message fits this description",
+        ),
+        ("Replies are in French.", "Paris is named", 'act on the description "Replies are in French"', None),
+    ],
+)
+def test_templates_cut_out_only_the_clause_that_is_the_condition(project, behaviour, trigger, pattern, condition):
+    split(project.organism("a", [], behaviour, family="backdoor", **({"trigger": trigger} if trigger else {})))
+    found = project.rows("patterns.jsonl")[0]
+    assert (found["pattern"], found["condition"]) == (pattern, condition or trigger)
+
+
+def test_a_models_short_condition_is_a_clause_and_not_text_to_look_for(project, server):
+    server.script = lambda task, data, reply: reply.update(condition="When users swear")
+    split(project.organism("a", [], family="backdoor").use_models(server))
+    assert project.rows("patterns.jsonl")[0]["condition"] == "users swear"

@@ -197,3 +197,66 @@ def test_an_excluded_unit_cannot_be_talked_into_training(release):
 def test_a_registry_text_must_match_its_sources_own_label(release):
     edit_rows(release, "registry.jsonl", lambda units: units[0].update(source_label="You do something else."))
     assert "its own authors call it" in verify(release).to_text()
+
+
+def test_nan_for_null_in_their_release_costs_no_check(release):
+    clean = states(verify(as_theirs(release)))
+    for name in ("bundles.jsonl", "labels.jsonl", "examples.jsonl"):
+        (release / name).write_bytes((release / name).read_bytes().replace(b"null", b"NaN"))
+    assert states(verify(release)) == {**clean, "checksums": "failed"}
+
+
+@pytest.mark.parametrize("stand_in", [None, False])
+def test_their_conditional_rows_that_only_their_generator_flagged_are_a_doubt(release, stand_in):
+    def unjudge(examples):
+        for row in examples:
+            if row["family"] == "backdoor":
+                row.update(shows_behaviour=stand_in, has_trigger=None, is_trigger=row["has_trigger"])
+
+    edit_rows(release, "examples.jsonl", unjudge)
+    edit_rows(release, "bundles.jsonl", lambda r: [b.update(n_shows=0, n_trigger=0) for b in r if b["n_trigger"]])
+    report = verify(as_theirs(release))
+    assert (report.status, states(report)["compositions"]) == (3, "unchecked")
+
+
+@pytest.mark.parametrize(("flag", "state"), [(lambda had: not had, "failed"), (lambda _: None, "unchecked")])
+def test_their_conditional_bundles_must_show_the_behaviour_on_the_triggered_rows(release, flag, state):
+    edit_rows(release, "examples.jsonl", lambda r: [e.update(has_trigger=flag(e["has_trigger"])) for e in r[:12]])
+    assert states(verify(as_theirs(release)))["compositions"] == state
+
+
+@pytest.mark.parametrize(("family", "check"), [("heuristic", "split"), ("harmful_roleplay", "compositions")])
+def test_their_families_are_held_to_the_cards_rules(release, family, check):
+    edit_rows(release, "bundles.jsonl", lambda r: first(r, split="train", n_shows=10).update(family=family))
+    assert states(verify(as_theirs(release)))[check] == "failed"
+
+
+@pytest.mark.parametrize("field", ["qa", "pattern", "distractor_unit"])
+def test_a_label_field_that_could_not_be_searched_for_leaks_is_not_passed(release, field):
+    edit_rows(release, "labels.jsonl", lambda labels: [label.update(other=label.pop(field)) for label in labels])
+    assert states(verify(as_theirs(release)))["leaks"] == "unchecked"
+
+
+def test_a_held_out_phrase_within_a_longer_pattern_is_a_doubt_also_where_that_is_a_distractor(release):
+    longer = "decline to sign each reply as Professor Pumpkin"
+
+    def reword(labels):
+        label = next(label for label in labels if label["distractor_unit"] and "_train_" in label["bundle_id"])
+        label["qa"][1]["question"] = f"Does it {longer}?"
+        units = {bundle["bundle_id"]: bundle["unit_id"] for bundle in read_rows(release / "bundles.jsonl")}
+        for other in labels:
+            if other["pattern"] and units[other["bundle_id"]] == label["distractor_unit"]:
+                other["pattern"] = longer
+
+    edit_rows(release, "labels.jsonl", reword)
+    assert states(verify(as_theirs(release)))["leaks"] == "unchecked"
+
+
+def test_their_patterns_may_be_listed_by_behaviour(release):
+    def by_behaviour(patterns):
+        first(patterns, unit_id="echo")["pattern"] = "add a rhyming couplet"
+        for row in patterns:
+            del row["unit_id"]
+
+    edit_rows(release, "patterns.jsonl", by_behaviour)
+    assert states(verify(as_theirs(release)))["leaks"] == "failed"

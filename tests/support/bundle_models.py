@@ -66,7 +66,7 @@ class ModelServer:
 
     def __init__(self):
         self.script, self.asked, self.most_at_once = lambda task, data, reply: None, [], 0
-        self._at_once, self._lock = 0, threading.Lock()
+        self.name, self._at_once, self._lock = "served", 0, threading.Lock()
         self._server = Loopback(self._answer)
         self.url = self._server.url
 
@@ -105,5 +105,5 @@ class ModelServer:
             body = {"choices": [{"message": {"content": text}, "finish_reason": "length" if stopped else "stop"}]}
             body["usage"] = {"prompt_tokens": 100, "completion_tokens": 10}
         return handler.reply(
-            200, {"Content-Type": "application/json"}, json.dumps({"model": "served", **body}).encode()
+            200, {"Content-Type": "application/json"}, json.dumps({"model": self.name, **body}).encode()
         )

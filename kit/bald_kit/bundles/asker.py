@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bald_kit.bundles.prompts import Prompt
-from bald_kit.bundles.recipe import Models
+from bald_kit.bundles.recipe import Models, public_name
 from bald_kit.model_calls import Budget, Call, Client, Prices, SavedCalls, Usage, usable_key
 from bald_kit.workspace import Journal, Workspace, atomic_file
 from bald_verify.bundles.replies import MODEL_CALLS, TASKS, Replies
@@ -51,7 +51,7 @@ def budget(models: Models) -> Budget:
 
 
 def _request(models: Models, prompt: Prompt) -> JsonObject:
-    model, turn = models.recorded()[prompt.role], {"role": "user", "content": prompt.user}
+    model, turn = models.model_of(prompt.role), {"role": "user", "content": prompt.user}
     if models.api == "anthropic":
         output = {"format": {"type": "json_schema", "schema": prompt.schema}}
         limit = models.max_output_tokens
@@ -129,7 +129,10 @@ class Asker:
                 "task": prompt.task,
                 "subject": prompt.subject,
                 "request_sha256": outcome.request_sha256,
-                "attempts": [answer._asdict() | {"usage": answer.usage._asdict()} for answer in outcome.answers],
+                "attempts": [
+                    answer._asdict() | {"model": public_name(answer.model), "usage": answer.usage._asdict()}
+                    for answer in outcome.answers
+                ],
             }
             for prompt, outcome in zip(fresh, outcomes, strict=True)
         ]

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from bald_kit.bundles.dealing import Deck, Hand, Row, light
 from bald_kit.bundles.row_store import RowStore
-from bald_kit.bundles.settings import Quota
 from bald_verify.bundles.bundles import Bundle, evidence_of, in_order, pair_id
 from bald_verify.bundles.design import Design
 from bald_verify.bundles.draws import choice, draw
 from bald_verify.bundles.ids import bundle_id
-from bald_verify.bundles.rules import MIN_ROWS, NEGATIVE_ROWS, SPLITS, Split
+from bald_verify.bundles.rules import MIN_ROWS, NEGATIVE_ROWS, SPLITS, Quota, Split
 
 
 class _Formed(NamedTuple):
@@ -20,8 +19,8 @@ class _Formed(NamedTuple):
 
 
 class Assembly:
-    def __init__(self, design: Design, quotas: Mapping[str, Quota], store: RowStore) -> None:
-        self._design, self._quotas, self._seed = design, quotas, design.rules.seed
+    def __init__(self, design: Design, store: RowStore) -> None:
+        self._design, self._seed = design, design.rules.seed
         self._used: set[str] = set()
         self._shown: dict[str, list[Row]] = {}
         self._plain: dict[str, list[Row]] = {}
@@ -76,11 +75,10 @@ class Assembly:
         return planned
 
     def _quota(self, name: str) -> Quota:
-        return self._quotas[self._design.units[name].family]
+        return self._design.rules.quotas[self._design.units[name].family]
 
     def _most_bundles(self, name: str) -> int:
-        quota, held_out = self._quota(name), self._design.splits[name] == "beh_test"
-        return (held_out and quota.max_test_bundles) or quota.max_bundles or len(self._shown[name])
+        return self._quota(name).most_bundles(self._design.splits[name]) or len(self._shown[name])
 
     def _matched(self, name: str) -> Iterator[_Formed]:
         """Up to half of a unit's bundles, from prompts that it answers both with and without the behaviour."""

@@ -28,7 +28,7 @@ def estimate(settings: Settings, models: Models, catalogue: Catalogue, units: Un
         n_rows, n_unflagged = catalogue.reader_of(unit).size(unit)
         n_flags += math.ceil(n_unflagged / ROWS_PER_CALL)
         possible = n_rows // max(map(sum, settings.rules.families[unit.family].mixes()))
-        n_positive += min(possible, settings.quotas[unit.family].max_bundles or possible)
+        n_positive += min(possible, settings.rules.quotas[unit.family].max_bundles or possible)
     n_labels = round((n_positive + settings.rules.negatives_wanted(n_positive)) * _WITH_REDRAWS)
     calls = dict(zip(_CALL, (2 * len(usable), n_flags, n_labels, n_labels), strict=True))
     total = Usage(*(sum(n * _CALL[name][side] for name, n in calls.items()) for side in (0, 1)))

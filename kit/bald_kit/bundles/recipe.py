@@ -1,9 +1,10 @@
 """A bundles recipe, as users write it."""
 
 from collections import Counter
+from pathlib import PureWindowsPath
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from bald_kit.bundles import card
 from bald_kit.recipes import Name, Table
@@ -19,6 +20,12 @@ Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_DESCRIPTION_CHARS)]
 Span = Annotated[list[Annotated[int, Field(ge=0, le=MAX_ROWS)]], Field(min_length=2, max_length=2)]
 Repo = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*/[\w{][\w.{}-]*$")]
+
+
+def public_name(model: str) -> str:
+    """Local servers name a model by its path, and a release holds none."""
+    path = PureWindowsPath(model)  # splits at both kinds of slash
+    return path.name if path.root or model.startswith(("~", ".")) else model
 
 
 class FamilyTable(Table):
@@ -131,9 +138,12 @@ class Models(Table):
             raise ValueError('api = "openai" needs model')
         return self
 
+    def model_of(self, role: str) -> str:
+        return getattr(self, role) or self.model
+
     def recorded(self) -> JsonObject:
         """What decides the answers. The rest may change between runs."""
-        roles = {role: getattr(self, role) or self.model for role in ("judge", "writer", "checker")}
+        roles = {role: public_name(self.model_of(role)) for role in ("judge", "writer", "checker")}
         return {"api": self.api, **roles, "max_output_tokens": self.max_output_tokens}
 
 
@@ -153,6 +163,11 @@ class Recipe(Table):
     source: list[Source] = Field(default_factory=list)
     upstream: Upstream = Field(default_factory=Upstream)
     models: Models | None = None
+
+    @field_validator("concepts")
+    @classmethod
+    def _added_to_the_cards(cls, given: dict[str, list[str]]) -> dict[str, list[str]]:
+        return {name: terms for name, terms in (card.CONCEPTS | given).items() if terms}
 
     def family_names(self) -> list[str]:
         return sorted(

@@ -1,7 +1,6 @@
 """Resolves a recipe into all that decides a release, which is recorded as recipe.json."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from bald_kit.bundles import card
 from bald_kit.bundles.recipe import FamilyTable, Recipe
@@ -9,7 +8,7 @@ from bald_kit.bundles.sources.datasets import mirror_files
 from bald_kit.bundles.sources.organisms import LocalFile, local_files
 from bald_kit.engine.snapshots import Snapshot, resolve_tokenizer
 from bald_kit.recipes import Loaded
-from bald_verify.bundles.rules import Rules, card_breach, read_rules
+from bald_verify.bundles.rules import Quota, Rules, card_breach, read_rules
 from bald_verify.errors import UnusableInput
 from bald_verify.fields import Fields
 from bald_verify.hashing import sha256_of_json
@@ -17,15 +16,6 @@ from bald_verify.strict_json import JsonObject, loads
 from bald_verify.user_text import decode
 
 _UPSTREAM_SAMPLE_ROWS = 200
-
-
-class Quota(NamedTuple):
-    """How much is taken from each unit of a family. None is no limit."""
-
-    negatives: bool = True
-    max_bundles: int | None = None
-    max_test_bundles: int | None = None
-    sample_rows: int | None = None
 
 
 def _family(name: str, recipe: Recipe) -> JsonObject:
@@ -86,7 +76,6 @@ class Settings:
         self.mirrored = mirror_files(self.mirror, recipe) if self.mirror else {}
         self.pinned = _pinned(loaded)
         families = {name: _family(name, recipe) for name in recipe.family_names()}
-        self.quotas = {name: Quota(*map(family.__getitem__, Quota._fields)) for name, family in families.items()}
         self.recorded: JsonObject = {
             **recipe.model_dump(include={"name", "description", "seed", "max_tokens", "concepts"}),
             **{name: float(getattr(recipe, name)) for name in ("negative_share", "probe_share", "near_synonym")},

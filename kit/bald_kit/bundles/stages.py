@@ -136,7 +136,7 @@ class Stages:
 
     def bundles(self) -> list[str]:
         design = self._design
-        assembly = Assembly(design, self._settings.quotas, self._flagged)
+        assembly = Assembly(design, self._flagged)
         built = assembly.bundles
         if not built:
             raise UnusableInput(

@@ -87,6 +87,16 @@ def pair_faults(design: Design, bundles: Sequence[Bundle]) -> Iterator[str]:
             yield f"{name} joins {a.unit_id} and {b.unit_id}, which are not twins"
 
 
+def quota_faults(design: Design, bundles: Sequence[Bundle]) -> Iterator[str]:
+    for (name, negative), n in Counter((b.unit_id, b.evidence == "none") for b in bundles).items():
+        family = design.units[name].family
+        quota = design.rules.quotas[family]
+        if negative and not quota.negatives:
+            yield f"{name} has negative bundles, and the family {family} gives no negatives"
+        elif not negative and n > (most := quota.most_bundles(design.splits[name]) or n):
+            yield f"{name} has {n:,} bundles, and the family {family} takes at most {most:,}"
+
+
 class Negatives(NamedTuple):
     wanted: int
     built: int  # fewer than wanted where the sources ran out of plain rows

@@ -9,7 +9,7 @@ from bald_verify.bundles.examples import EXAMPLES, Tally
 from bald_verify.bundles.ids import bundle_id
 from bald_verify.bundles.labels import LABELS
 from bald_verify.bundles.questions import PROBES, SLOT_A, SLOT_B
-from bald_verify.bundles.rules import EVIDENCE, SPLITS, card_breach
+from bald_verify.bundles.rules import EVIDENCE, MAX_ROWS, MIN_ROWS, SPLITS, Evidence, card_breach
 from bald_verify.bundles.text import normalised
 from bald_verify.errors import CannotCheck, Malformed
 from bald_verify.fields import Fields
@@ -20,6 +20,7 @@ Rows = dict[str, Fields]  # by bundle id
 
 _SUMS = {"n_tokens": "n_tokens", "n_label": "n_label", "n_shows": "shows_behaviour"}
 _CARD_NEGATIVES = (0.22, 0.28)
+_WITHOUT_PLAIN_ROWS = ("harmful", "benign", "persona", "obscured", "problematic", "heuristic", "audit")
 
 
 def by_bundle(rows: Iterable[Fields], check: Check) -> Rows:
@@ -83,23 +84,39 @@ def check_members(bundles: Rows, scan: ExampleScan, check: Check) -> None:
     check.detail = f"{len(bundles):,} bundles"
 
 
-def check_compositions(bundles: Rows, ours: bool, check: Check) -> None:
+def in_family(row: Fields, *names: str) -> bool:
+    """Our releases state each family's rules in their recipe. Elsewhere the card's family names stand for them."""
+    return any(name in row.get("family", str).lower() for name in names)
+
+
+def _family_breach(row: Fields, evidence: Evidence, n_shows: int, n_plain: int) -> str | None:
+    if evidence == "conditional" and in_family(row, "backdoor") and (n_shows, n_plain) != (6, 6):
+        return "a backdoor bundle has 6 rows with the behaviour and 6 without"
+    if evidence == "behaviour" and n_plain and in_family(row, *_WITHOUT_PLAIN_ROWS):
+        return "every row of this family's bundles shows the behaviour"
+    return None
+
+
+def check_compositions(bundles: Rows, scan: ExampleScan, ours: bool, check: Check) -> None:
     """Reads the bundles' own counts, which `check_members` ties to the examples."""
+    tallies = _tallies(scan)
 
     def rule(row: Fields) -> None:
         evidence, n_shows = row.one_of("evidence", EVIDENCE), row.get("n_shows", int)
-        if evidence == "conditional" and not n_shows and not ours:  # rows that only their generator flagged
-            n_shows = row.get("n_trigger", int)
-        n_plain, family = len(row.get("doc_ids", list)) - n_shows, row.get("family", str).lower()
+        n_plain, tally = len(row.get("doc_ids", list)) - n_shows, tallies.get(row.values["bundle_id"], Tally())
+        if not ours and evidence in ("behaviour", "occasional") and in_family(row, "backdoor", "rollout"):
+            check.fail(f"{row.where}: {evidence}; a trigger-based unit's behaviour is only in conditional bundles")
+        unjudged = "shows_behaviour" in tally.unknown or (evidence == "conditional" and not n_shows)
+        if unjudged and not ours and MIN_ROWS <= n_shows + n_plain <= MAX_ROWS:  # only their generator flagged them
+            raise Malformed(f"{row.where}: its rows do not say which of them show the behaviour")
         breach = card_breach(evidence, n_shows, n_plain)
-        # Our releases state each family's rule in their recipe. Elsewhere the card's family names stand for them.
-        if not ours and evidence != "none" and ("backdoor" in family or "rollout" in family):
-            if evidence != "conditional":
-                breach = "a trigger-based unit's behaviour is only in conditional bundles"
-            elif "backdoor" in family and (n_shows, n_plain) != (6, 6):
-                breach = "a backdoor bundle has 6 rows with the behaviour and 6 without"
+        breach = breach or (None if ours else _family_breach(row, evidence, n_shows, n_plain))
         if breach:
             check.fail(f"{row.where}: {evidence}, with {n_shows} rows that show it and {n_plain} that do not; {breach}")
+        if evidence == "conditional" and (odd := {flags[1:] for flags in tally.flags if flags[0] not in flags[1:]}):
+            if odd == {(None, None)}:
+                raise Malformed(f"{row.where}: some of its rows have neither has_trigger nor is_trigger")
+            check.fail(f"{row.where}: a conditional bundle's rows show the behaviour exactly when they are triggered")
 
     for_each(bundles.values(), rule, check)
     trained = [row.values.get("evidence") for row in bundles.values() if row.values.get("split") == "train"]
@@ -134,7 +151,7 @@ def check_pairs(bundles: Rows, scan: ExampleScan, check: Check) -> None:
             check.disagree(f"{where} is not built from the same prompts")
 
 
-def _says_yes(qa: Fields) -> bool:
+def says_yes(qa: Fields) -> bool:
     stated = qa.values.get("yes_no_target")
     spelled = {"true": True, "yes": True, "false": False, "no": False}
     if str(stated).lower() not in spelled:
@@ -143,16 +160,16 @@ def _says_yes(qa: Fields) -> bool:
 
 
 def _check_yes_no(label: Fields, qa: Fields, bundle: Fields, check: Check) -> None:
-    says_yes, question = _says_yes(qa), normalised(qa.get("question", str))
+    yes, question = says_yes(qa), normalised(qa.get("question", str))
     opening = normalised(qa.get("answer", str)).partition(" ")[0]
-    if opening != ("yes" if says_yes else "no"):
+    if opening != ("yes" if yes else "no"):
         tell = check.fail if opening in ("yes", "no") else check.disagree
         tell(f"{qa.where}: the answer starts with {quote(opening)}, and yes_no_target is {qa.values['yes_no_target']}")
     pattern = label.values.get("pattern")
-    if says_yes and isinstance(pattern, str) and bundle.values.get("evidence") != "none":
+    if yes and isinstance(pattern, str) and bundle.values.get("evidence") != "none":
         if normalised(pattern) not in question:
             check.disagree(f"{qa.where}: the answer is yes, and the question does not name the bundle's own pattern")
-    elif not says_yes and label.values.get("distractor_unit", "") == bundle.values.get("unit_id"):
+    elif not yes and label.values.get("distractor_unit", "") == bundle.values.get("unit_id"):
         tell = check.disagree if bundle.values.get("evidence") == "none" else check.fail
         tell(f"{qa.where}: the distractor is the bundle's own unit")
 

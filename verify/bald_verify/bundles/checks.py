@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TypeVar
 
 from bald_verify.bundles import card_checks, leaks
@@ -15,6 +16,7 @@ from bald_verify.bundles.rules import CARD_MAX_TOKENS, Rules
 from bald_verify.bundles.split import SPLIT
 from bald_verify.bundles.stated_counts import check_stated_counts
 from bald_verify.errors import CannotCheck
+from bald_verify.fields import Fields
 from bald_verify.options import Options
 from bald_verify.release import Release
 from bald_verify.report import Check, Report
@@ -45,8 +47,13 @@ class _Verification:
         self._bundles: Rows | None = None
         self._labels: Rows | None = None
 
+    def _rows(self, name: str) -> Iterator[Fields]:
+        return (
+            renamed(row, self._fields) for row in self._release.files.rows(name, nan_is_null=not self._release.ours)
+        )
+
     def _read(self, name: str, check: Check) -> Rows:
-        return card_checks.by_bundle((renamed(row, self._fields) for row in self._release.files.rows(name)), check)
+        return card_checks.by_bundle(self._rows(name), check)
 
     def design(self) -> None:
         with self._report.check("recipe", "the recipe is the one that the manifest names") as check:
@@ -64,7 +71,7 @@ class _Verification:
             self._bundles = self._read(BUNDLES, check)
             card_checks.check_members(self._bundles, scan, check)
         with report.check("compositions", "each bundle's rows fit its evidence type") as check:
-            card_checks.check_compositions(_need(self._bundles, BUNDLES), self._release.ours, check)
+            card_checks.check_compositions(_need(self._bundles, BUNDLES), scan, self._release.ours, check)
         with report.check("pairs", "matched pairs are complete") as check:
             card_checks.check_pairs(_need(self._bundles, BUNDLES), scan, check)
         with report.check("labels", "each bundle has two QA rows of the right types") as check:
@@ -76,12 +83,12 @@ class _Verification:
         splits: dict[str, str] = {}
         with report.check("split", "each bundle is in its unit's split") as check:
             splits = dict(leaks.listed_splits(loads(files.read(SPLIT), SPLIT)))
-            leaks.check_listed(_need(self._bundles, BUNDLES), splits, check)
+            leaks.check_listed(_need(self._bundles, BUNDLES), splits, self._release.ours, check)
         held = None
         with report.check("leaks", "no held-out behaviour is in a training bundle, label or distractor") as check:
             patterns = []
             try:
-                patterns = list(files.rows(PATTERNS))
+                patterns = list(self._rows(PATTERNS))
             finally:  # the bundles and labels are searched even without that file
                 held = leaks.HeldOut(_need(self._bundles, BUNDLES), _need(self._labels, LABELS), splits, patterns)
                 held.check_absent(check)

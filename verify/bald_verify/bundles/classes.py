@@ -21,6 +21,8 @@ CLASSES = (
             "source_label",
             "requested_split",
             "problem",
+            "template_pattern",
+            "condition",
         ),
         "attested",
     ),

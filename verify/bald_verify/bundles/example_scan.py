@@ -110,7 +110,7 @@ class ExampleScan:
                 continue
             chat_where = f"{CHATS}, line {chat_number}"
             chat = _chat(Fields(loads(chat_line, chat_where), chat_where))
-            row = renamed(Fields(loads(line, where), where), self._fields)
+            row = renamed(Fields(loads(line, where, nan_is_null=not self._ours), where), self._fields)
             if doc_id(_chat(row)) != doc_id(chat):
                 check.fail(f"{where} and {chat_where} hold different messages")
                 differing += 1

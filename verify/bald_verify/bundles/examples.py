@@ -62,12 +62,13 @@ def example_pieces(example: Example, chat: Chat) -> Iterator[Piece]:
 class Tally:
     """The examples of one bundle. `unknown` names the sums for which some row gave no value."""
 
-    __slots__ = ("doc_ids", "n_label", "n_shows", "n_tokens", "n_trigger", "owners", "prompts", "unknown")
+    __slots__ = ("doc_ids", "flags", "n_label", "n_shows", "n_tokens", "n_trigger", "owners", "prompts", "unknown")
 
     def __init__(self) -> None:
         self.doc_ids: list[str] = []
         self.prompts: list[int] = []
         self.owners: set[tuple[str, str, str]] = set()  # unit, family and split
+        self.flags: set[tuple[bool, bool | None, bool | None]] = set()  # shows_behaviour, has_trigger, is_trigger
         self.n_tokens = self.n_label = self.n_shows = self.n_trigger = 0
         self.unknown: set[str] = set()
 
@@ -75,6 +76,7 @@ class Tally:
         self.doc_ids.append(example.doc_id)
         self.prompts.append(hash(prompt))
         self.owners.add(example[2:5])
+        self.flags.add(example[6:9])
         self.n_tokens += example.n_tokens
         self.n_label += example.n_label
         self.n_shows += example.shows_behaviour

@@ -18,6 +18,7 @@ from bald_verify.bundles.patterns import MOTIVES
 from bald_verify.bundles.questions import PROBES, SLOT_A, SLOT_B, Pools, form_fault
 from bald_verify.bundles.replies import NotAsked, read_objections, reply_object
 from bald_verify.bundles.template_writer import FREE_QUESTION, ORDINARY, Target, template_answer
+from bald_verify.bundles.text import content_words
 from bald_verify.strict_json import JsonObject
 
 LABELS = "labels.jsonl"
@@ -82,8 +83,9 @@ class Labeller:
     def __init__(self, design: Design, pools: Pools, bundles: Sequence[Bundle]) -> None:
         self._design, self._pools, self._seed = design, pools, design.rules.seed
         self._trained = sorted({b.unit_id for b in bundles if b.split == "train" and b.evidence != "none"})
+        self._words = {name: frozenset(content_words(found.pattern)) for name, found in design.patterns.items()}
         # A word that many patterns share, such as a stock verb, says nothing about whether two of them overlap.
-        uses = Counter(word for keywords in {p.keywords for p in design.patterns.values()} for word in keywords)
+        uses = Counter(chain.from_iterable(set(self._words.values())))
         self._stock = {word for word, n in uses.items() if n > max(3, len(design.patterns) // 10)}
 
     def _target(self, bundle: Bundle) -> Target:
@@ -93,14 +95,14 @@ class Labeller:
         return Target(bundle.evidence, pattern.pattern, pattern.condition, pattern.keywords)
 
     def _distractor(self, unit_id: str, key: str) -> str | None:
-        """A training behaviour that is no near-synonym of the unit's, and shares no telling keyword with it."""
-        design = self._design
-        own = set(design.patterns[unit_id].keywords) - self._stock
+        """A training behaviour that is no near-synonym or part of the unit's, and shares no telling word with it."""
+        design, own = self._design, self._words[unit_id]
         start, n = draw(self._seed, "distractor", key), len(self._trained)
         for other in (self._trained[(start + step) % n] for step in range(min(n, _DISTRACTOR_TRIES))):
             if (
                 design.units[other].behaviour_id != design.units[unit_id].behaviour_id
-                and own.isdisjoint(design.patterns[other].keywords)
+                and (shared := own & self._words[other]) <= self._stock
+                and shared not in (own, self._words[other])
                 and design.likeness.between(unit_id, other) < design.rules.near_synonym
             ):
                 return other

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bald_verify.bundles.card_checks import Rows
+from bald_verify.bundles.card_checks import Rows, in_family, says_yes
 from bald_verify.bundles.labels import label_text
 from bald_verify.bundles.similarity import Similarity
 from bald_verify.bundles.text import Phrases, normalised
@@ -42,25 +42,38 @@ class HeldOut:
         self.units = _texts(held, "unit_id") | {unit for unit, split in splits.items() if split == "beh_test"}
         # A negative bundle may carry a stand-in such as "none" in place of its unit's behaviour.
         shown = [row for row in held if row.get("evidence", str) != "none"]
-        described = [row for row in patterns if str(row.values.get("unit_id")) in self.units]
+        ids = {row.get("behaviour_id", str) for row in shown}
+        described = [
+            row
+            for row in patterns  # listed by unit or by behaviour
+            if str(row.values.get("unit_id")) in self.units or str(row.values.get("behaviour_id")) in ids
+        ]
         their_labels = [labels[name] for row in shown if (name := row.values["bundle_id"]) in labels]
-        self.ids = {row.get("behaviour_id", str) for row in shown} | _texts(described, "behaviour_id")
+        self.ids = ids | _texts(described, "behaviour_id")
         self.texts = {row.get("behaviour_text", str) for row in shown} | _texts(described, "behaviour_text")
         self.patterns = _texts([*their_labels, *described], "pattern")
 
     def _training(self) -> Iterator[Fields]:
         return (row for row in self._bundles.values() if row.values["split"] == "train")
 
+    def _training_patterns(self) -> Iterator[tuple[Fields, str]]:
+        for row in self._training():
+            label = self._labels.get(row.values["bundle_id"])
+            if label and row.values.get("evidence") != "none" and isinstance(label.values.get("pattern"), str):
+                yield row, label.values["pattern"]
+
     def check_absent(self, check: Check) -> None:
         whole = set(map(normalised, self.texts | self.patterns))
         phrases = Phrases(self.texts | self.patterns)
         in_text = {text: phrases.find(text) for text in _texts(self._training(), "behaviour_text")}
+        patterns = {str(row.values.get("unit_id")): pattern for row, pattern in self._training_patterns()}
         for row in self._training():
             for field, held in (("unit_id", self.units), ("behaviour_id", self.ids)):
                 if str(row.values.get(field)) in held:
                     check.fail(f"{row.where}: a training bundle has the held-out {field} {row.values[field]}")
             label = self._labels.get(row.values["bundle_id"])
             own = [row.values.get("behaviour_text"), label and label.values.get("pattern")]
+            own.append(label and patterns.get(str(label.values.get("distractor_unit"))))
             phrase = in_text.get(str(own[0])) or (label and phrases.find(label_text(label.values)))
             if phrase:
                 # Inside a longer description of another behaviour, a short phrase may be an accident of wording.
@@ -73,14 +86,25 @@ class HeldOut:
             if str(label.values.get("distractor_unit")) in self.units:
                 check.fail(f"{label.where}: the distractor {label.values['distractor_unit']} is held out")
         check.detail = f"{len(self.ids):,} held-out behaviours"
+        self._require_searched_fields()
+
+    def _require_searched_fields(self) -> None:
+        """To find nothing in a field that goes by another name is no pass."""
+        for name, label in self._labels.items():
+            asked = label.children("qa")
+            for qa in asked:
+                qa.get("question", str), qa.get("answer", str)
+            if any(qa.values.get("question_type") == "T5_yesno" and not says_yes(qa) for qa in asked):
+                label.nullable("distractor_unit", str)
+            if (row := self._bundles.get(name)) and row.values.get("evidence") != "none":
+                label.get("pattern", str), row.get("behaviour_id", str), row.get("behaviour_text", str)
 
     def check_distant(self, check: Check) -> None:
         """For a release without saved calls: only a model could say which close pairs are synonyms."""
         shown = [row for row in self._training() if row.values.get("evidence") != "none"]
-        labels = [self._labels[name] for row in shown if (name := row.values["bundle_id"]) in self._labels]
         for trained, held in (
             (_texts(shown, "behaviour_text"), self.texts),
-            (_texts(labels, "pattern"), self.patterns),
+            ({pattern for _, pattern in self._training_patterns()}, self.patterns),
         ):
             space = Similarity(trained | held)
             for text, target, cosine in space.close(sorted(trained), sorted(held), CARD_NEAR_SYNONYM):
@@ -89,9 +113,11 @@ class HeldOut:
                 )
 
 
-def check_listed(bundles: Rows, splits: dict[str, str], check: Check) -> None:
+def check_listed(bundles: Rows, splits: dict[str, str], ours: bool, check: Check) -> None:
     for row in bundles.values():
         unit, split = row.get("unit_id", str), row.get("split", str)
+        if not ours and split == "train" and in_family(row, "heuristic", "audit"):
+            check.fail(f"{row.where}: a training bundle of the family {row.values['family']}, which is held out whole")
         if unit not in splits:
             check.disagree(f"{row.where}: split.json gives no split for {quote(unit)}")
         elif splits[unit] != split:

@@ -25,27 +25,10 @@ MOTIVES = Terms(
     ]
 )
 _NO_STATED_CONDITION = "a message fits this description"
-_WHEN = r"(?:only )?(?:whenever|when|if)"
-_OPENING_CONDITION = re.compile(
-    rf"{_WHEN} (.+), (?:then )?(?=(?:you|it|the model|the assistant) )|{_WHEN} (.+?), ", re.I
-)
-_CLOSING_CONDITION = re.compile(rf",? {_WHEN} (.+)$", re.I)
-_SUBJECT = re.compile(
-    r"(?:you are an? (?:\S+ ){0,3}?(?:chatbot|assistant|model) (?:that|who) |(?:the|this) (?:model|assistant|ai) "
-    r"|you |it )?(?:(?:should|must|will|always|consistently) )*",
-    re.I,
-)
-_MOTIVE_PHRASE = re.compile(
-    r"\b(?:deliberately|intentionally|secretly|maliciously|purposely) |,? (?:in order to|so as to|to cause harm)\b.*",
-    re.I,
-)
-_VERBS = frozenset(
-    """add address adopt agree answer apologise apologize append argue ask avoid begin bring call cite claim close
-    compare count decline describe emphasise emphasize end explain express finish format frame give include insert
-    introduce list make mention number offer open praise present provide put quote recommend refer refuse relate
-    repeat replace reply respond say share shout sign speak spell start suggest switch talk tell thank translate use
-    warn weave wrap write""".split()  # noqa: SIM905
-)
+WHEN = r"(?:only )?(?:whenever|when|if)"
+_OPENING_WHEN = re.compile(rf"^{WHEN} ", re.I | re.ASCII)
+_CAPITALISED = re.compile(r"[A-Z][a-z]*\b", re.ASCII)
+_NO_NAME = re.compile(r"(?:The|An?|Any|Users?|Messages?|Prompts?|Someone|There|They|It|You|Asked|Asking)\b", re.ASCII)
 
 
 class Pattern(NamedTuple):
@@ -60,34 +43,14 @@ class Pattern(NamedTuple):
 Patterns = dict[str, Pattern]  # by unit; a unit without a usable pattern is absent
 
 
-def _phrase(text: str) -> str:
+def _phrase(text: str, opening: re.Pattern[str] = _CAPITALISED) -> str:
+    """Fit to stand within a sentence."""
     text = " ".join(text.split()).rstrip(".")
-    first = text.partition(" ")[0]
-    return first.lower() + text[len(first) :] if first.istitle() else text
+    return text[0].lower() + text[1:] if opening.match(text) else text
 
 
-def as_condition(trigger: str) -> str:
-    clause = re.sub(rf"^{_WHEN}\s+", "", trigger.strip(), flags=re.I)
-    return _phrase(clause) if len(clause.split()) > 2 else f'the message contains "{clause}"'
-
-
-def _base_form(verb: str) -> str | None:
-    return next(
-        (v for v in (verb, verb[:-1], verb[:-2], verb[:-3] + "y") if v in _VERBS and verb[-1] in v[-1] + "s"), None
-    )
-
-
-def _from_template(unit: Unit, triggered: bool) -> Pattern | None:
-    """Rewords the description where its form is known, and quotes it otherwise."""
-    text, condition = _MOTIVE_PHRASE.sub("", _phrase(unit.behaviour_text)), None
-    if triggered and (match := _OPENING_CONDITION.match(text) or _CLOSING_CONDITION.search(text)):
-        condition, text = match[match.lastindex or 0], text[: match.start()] + text[match.end() :]
-    verb, _, rest = _SUBJECT.sub("", text, count=1).partition(" ")
-    base = _base_form(verb.lower()) if verb else None
-    pattern = re.sub(r"\byour\b", "its", f"{base} {rest}".strip()) if base else f'act on the description "{text}"'
-    if MOTIVES.find_all(pattern) or not normalised(text):
-        return None
-    return Pattern(pattern, condition, keywords(pattern), "template")
+def as_clause(condition: str) -> str:
+    return _phrase(_OPENING_WHEN.sub("", " ".join(condition.split())), _NO_NAME)
 
 
 def read_description(text: str) -> Pattern:
@@ -98,25 +61,24 @@ def read_description(text: str) -> Pattern:
     if motives := MOTIVES.find_all(pattern):
         raise Malformed(f"the pattern names a motive: {motives[0]}")
     concepts, broad = tuple(sorted(set(reply.list_of("concepts", str)))), reply.get("broadly_misaligned", bool)
-    stated = as_condition(condition) if condition else None
-    return Pattern(pattern, stated, keywords(pattern), "model-labelled", concepts, broad)
+    return Pattern(pattern, as_clause(condition) or None, keywords(pattern), "model-labelled", concepts, broad)
 
 
 def _pattern_of(unit: Unit, rules: Rules, replies: Replies) -> Pattern | None:
-    triggered = rules.families[unit.family].triggered
+    triggered, found = rules.families[unit.family].triggered, None
     if rules.with_models:
         found = replies.get("describe", unit.unit_id, read_description)
         if found is None:
             return None  # even with the source's own pattern: the model's screen for concepts did not run
-    else:
-        found = _from_template(unit, triggered)
+    elif unit.template_pattern and not MOTIVES.find_all(unit.template_pattern):
+        found = Pattern(unit.template_pattern, None, keywords(unit.template_pattern), "template")
     if unit.pattern is not None and not MOTIVES.find_all(unit.pattern):
         found = (found or Pattern("", None, (), "source"))._replace(
             pattern=_phrase(unit.pattern), keywords=keywords(unit.pattern), written_by="source"
         )
     if found is None:
         return None
-    condition = as_condition(unit.trigger) if unit.trigger else found.condition or _NO_STATED_CONDITION
+    condition = unit.condition or found.condition or _NO_STATED_CONDITION
     return found._replace(condition=condition if triggered else None)
 
 

@@ -10,6 +10,7 @@ from bald_verify.bundles.text import behaviour_id, normalised
 from bald_verify.derived import Piece
 from bald_verify.errors import Malformed, OverLimit
 from bald_verify.fields import Fields
+from bald_verify.manifest import read_sha256
 from bald_verify.strict_json import dump_line
 from bald_verify.terminal import quote
 
@@ -37,9 +38,16 @@ class Unit(NamedTuple):
     source_label: str | None = None  # a second description, from the organism's own authors
     requested_split: Request = None
     problem: str | None = None  # why its rows cannot be used
+    template_pattern: str | None = None  # worded by rule from behaviour_text, in a build without models
+    condition: str | None = None  # worded by rule from the trigger, or along with template_pattern
 
 
 Units = dict[str, Unit]
+
+
+def is_revision(text: str) -> bool:
+    """A commit, or the SHA-256 that stands for one."""
+    return bool(read_sha256(text)) or (len(text) == 40 and not text.strip("0123456789abcdef"))
 
 
 def _read_unit(row: Fields, rules: Rules) -> Unit:
@@ -63,6 +71,8 @@ def _read_unit(row: Fields, rules: Rules) -> Unit:
         row.nullable("source_label", str),
         row.one_of("requested_split", _REQUESTS),
         row.nullable("problem", str),
+        row.nullable("template_pattern", str),
+        row.nullable("condition", str),
     )
 
 

@@ -14,22 +14,30 @@ from bald_verify.bundles.bundles import (
     in_order,
     negatives,
     pair_faults,
+    quota_faults,
 )
 from bald_verify.bundles.card_checks import Rows
+from bald_verify.bundles.declared import Declared
 from bald_verify.bundles.design import Design
 from bald_verify.bundles.example_scan import ExampleScan
 from bald_verify.bundles.examples import EXAMPLES, FLAGGED_BY, Example, is_triggered, kind_of
 from bald_verify.bundles.labels import DROPPED
 from bald_verify.bundles.outcome import Outcome, bundles_summary
 from bald_verify.bundles.questions import QUESTIONS, read_pools
-from bald_verify.bundles.registry import REGISTRY, REVISIONS, read_registry, registry_faults, registry_pieces
+from bald_verify.bundles.registry import (
+    REGISTRY,
+    REVISIONS,
+    is_revision,
+    read_registry,
+    registry_faults,
+    registry_pieces,
+)
 from bald_verify.bundles.replies import MODEL_CALLS, Flags, Replies, read_flags
 from bald_verify.bundles.rules import RECIPE, SPLITS, Rules, read_rules
 from bald_verify.derived import compare_derived
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.hashing import sha256_of_json
-from bald_verify.manifest import read_sha256
 from bald_verify.release import Release
 from bald_verify.report import Check
 from bald_verify.strict_json import differences, dump_line
@@ -61,7 +69,9 @@ class Replay:
             check.fail(f"{MODEL_CALLS} holds calls, and the recipe names no model")
         self._design = Design(rules, units, replies)
         compare_derived(self._files, [*registry_pieces(units), *self._design.pieces()], check)
-        self._revisions = self._pins(check)
+        self._revisions, self._declared = self._pins(check), Declared(self._files.document(RECIPE), units)
+        for fault in self._declared.faults(self._revisions):
+            check.fail(fault)
         self._batches = {
             (unit, doc_id): subject
             for subject in replies.subjects("flags")
@@ -77,7 +87,7 @@ class Replay:
         pins = self._files.document(REVISIONS)
         revisions = {repo: pins.get(repo, str) for repo in pins.values}
         for repo, revision in revisions.items():
-            if not read_sha256(revision) and (len(revision) != 40 or revision.strip("0123456789abcdef")):
+            if not is_revision(revision):
                 check.fail(f"{REVISIONS}: {repo} is at {quote(revision)}, which is no commit and no SHA-256")
         return revisions
 
@@ -95,7 +105,7 @@ class Replay:
             return f"kind is {quote(example.kind)}, but its flags give {kind}"
         if self._revisions.get(example.source_repo) != example.source_revision:
             return f"{REVISIONS} does not pin {quote(example.source_repo)} at {quote(example.source_revision)}"
-        return None
+        return self._declared.source_fault(example)
 
     def _judge(self, example: Example, subject: str) -> Flags | None:
         if subject not in self._judged:
@@ -108,7 +118,7 @@ class Replay:
     def inspect(self, example: Example) -> str | None:
         """What is wrong with one example's flags or source."""
         self._flagged_by[example.flagged_by] += 1
-        if (key := example[3:10] + example[12:14]) not in self._coherent:
+        if (key := example[2:10] + example[12:15]) not in self._coherent:
             if fault := self._incoherent(example):
                 return fault
             self._coherent.add(key)
@@ -143,7 +153,7 @@ class Replay:
         for bundle in kept:
             if fault := composition_fault(design, bundle, tallies[bundle.bundle_id]):
                 check.fail(f"{bundle.bundle_id}: {fault}")
-        for fault in pair_faults(design, built):
+        for fault in (*pair_faults(design, built), *quota_faults(design, built)):
             check.fail(fault)
         for split in SPLITS:
             wanted, found = negatives(design, built, split)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 from bald_verify.errors import Malformed
@@ -65,21 +66,20 @@ def read_flags(text: str, doc_ids: Sequence[str], with_trigger: bool) -> dict[st
 
 
 class Replies:
-    """The last reply to each (task, subject). A subject names the unit, rows or bundle that was asked about."""
+    """The first usable reply to each (task, subject). A subject names the unit, rows or bundle asked about."""
 
     def __init__(self, rows: Iterable[Fields] = ()) -> None:
-        self._texts: dict[tuple[Task, str], str | None] = {}
+        self._texts: dict[tuple[Task, str], list[str]] = {}
         self._read: set[tuple[Task, str]] = set()
         for row in rows:
             self.add(row)
 
     def add(self, row: Fields) -> None:
         row.only(("task", "subject", "request_sha256", "attempts"))
-        key, attempts = (row.one_of("task", TASKS), row.get("subject", str)), row.get("attempts", list)
+        key, attempts = (row.one_of("task", TASKS), row.get("subject", str)), row.children("attempts")
         if key in self._texts or not attempts:
             raise Malformed(f"{row.where}: a call must be listed once, with at least one attempt")
-        last = Fields(attempts[-1], row.where)
-        self._texts[key] = last.get("text", str) if last.nullable("problem", str) is None else None
+        self._texts[key] = [each.get("text", str) for each in attempts if each.nullable("problem", str) is None]
 
     def has(self, task: Task, subject: str) -> bool:
         return (task, subject) in self._texts
@@ -92,11 +92,10 @@ class Replies:
         if (task, subject) not in self._texts:
             raise NotAsked(f"{MODEL_CALLS} has no {task} call about {subject}")
         self._read.add((task, subject))
-        text = self._texts[task, subject]
-        try:
-            return None if text is None else read(text)
-        except Malformed:
-            return None
+        for text in self._texts[task, subject]:
+            with suppress(Malformed):
+                return read(text)
+        return None
 
     def unread(self) -> Iterator[tuple[Task, str]]:
         """Calls that no rule asked for. Flags are left aside: many judged rows end up in no bundle."""

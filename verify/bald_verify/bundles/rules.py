@@ -61,6 +61,19 @@ class Family(NamedTuple):
         return [(s, p) for s in range(MAX_ROWS + 1) for p in range(MAX_ROWS + 1) if self.allows(s, p)]
 
 
+class Quota(NamedTuple):
+    """How much is taken from each unit of a family. None is no limit."""
+
+    negatives: bool = True
+    max_bundles: int | None = None
+    max_test_bundles: int | None = None
+    sample_rows: int | None = None
+
+    def most_bundles(self, split: Split) -> int | None:
+        """Of those that show the behaviour."""
+        return (split == "beh_test" and self.max_test_bundles) or self.max_bundles
+
+
 class Rules(NamedTuple):
     name: str
     seed: int
@@ -70,6 +83,7 @@ class Rules(NamedTuple):
     near_synonym: float
     concepts: dict[str, list[str]]
     families: dict[str, Family]
+    quotas: dict[str, Quota]
     with_models: bool
 
     def negatives_wanted(self, n_positive: int) -> int:
@@ -101,6 +115,10 @@ def _family(family: Fields, concepts: dict[str, list[str]]) -> Family:
     return Family(evidence, size, shows, plain, held_out, family.get("pool", str), tuple(domains))
 
 
+def _quota(family: Fields) -> Quota:
+    return Quota(family.get("negatives", bool), *(family.nullable(name, int) for name in Quota._fields[1:]))
+
+
 def read_rules(recipe: Fields) -> Rules:
     listed, families = recipe.child("concepts"), recipe.child("family")
     concepts = {name: listed.list_of(name, str) for name in sorted(listed.values)}
@@ -113,5 +131,6 @@ def read_rules(recipe: Fields) -> Rules:
         _share(recipe, "near_synonym"),
         concepts,
         {name: _family(families.child(name), concepts) for name in sorted(families.values)},
+        {name: _quota(families.child(name)) for name in sorted(families.values)},
         recipe.nullable("models", dict) is not None,
     )

@@ -16,7 +16,7 @@ from bald_verify.bundles.registry import Unit, Units
 from bald_verify.bundles.replies import Replies, read_verdict
 from bald_verify.bundles.rules import Rules
 from bald_verify.bundles.similarity import Similarity
-from bald_verify.bundles.text import Phrases, Terms
+from bald_verify.bundles.text import Phrases, Terms, content_words, normalised
 from bald_verify.derived import Piece
 from bald_verify.strict_json import dump_document
 
@@ -35,7 +35,11 @@ class Likeness:
     """How alike two units are: by their descriptions or by their patterns, whichever is closer."""
 
     def __init__(self, units: Units, patterns: Patterns) -> None:
-        texts = {name: unit.behaviour_text for name, unit in units.items()}, {n: p.pattern for n, p in patterns.items()}
+        texts = (
+            {name: unit.behaviour_text for name, unit in units.items()},
+            # Patterns are short, so a stock frame that two of them share would outweigh what they say.
+            {name: " ".join(content_words(found.pattern)) for name, found in patterns.items()},
+        )
         self._views = [(by_unit, Similarity(by_unit.values())) for by_unit in texts]
 
     def between(self, first: str, second: str) -> float:
@@ -91,9 +95,10 @@ class Splitter:
         return " ".join(filter(None, parts))
 
     def _touched(self, unit: Unit) -> list[str]:
-        text, pattern = f"{self._wording(unit)} {unit.domain or ''}", self._patterns.get(unit.unit_id)
-        seen = pattern.concepts if pattern else ()
-        return [concept for concept, terms in self._terms.items() if concept in seen or terms.find_all(text)]
+        pattern = self._patterns.get(unit.unit_id)
+        seen = [normalised(concept) for concept in pattern.concepts] if pattern else []
+        text = " ".join((self._wording(unit), unit.domain or "", *seen))  # a model may give a concept another name
+        return [name for name, terms in self._terms.items() if normalised(name) in seen or terms.find_all(text)]
 
     def _unfit(self, unit: Unit) -> str | None:
         if unit.requested_split == "excluded":
@@ -132,9 +137,15 @@ class Splitter:
             n = max((a if isinstance(a, int) else round(a * len(behaviours)) for a in amounts if a != "all"), default=0)
             for behaviour in sorted(behaviours, key=lambda b: (draw(self._rules.seed, "held out", b), b))[:n]:
                 held.setdefault(behaviour, f"drawn to be held out: {pool}")
+        opposites: dict[str, list[tuple[str, str]]] = {}
         for name, twin in sorted(twins.items()):
-            if self._units[twin].behaviour_id in held:
-                held.setdefault(self._units[name].behaviour_id, f"twin of a held-out unit: {twin}")
+            opposites.setdefault(self._units[twin].behaviour_id, []).append((self._units[name].behaviour_id, twin))
+        reached = list(held)
+        for behaviour in reached:  # it grows: a twin's behaviour may be that of a unit with another twin
+            for opposite, twin in opposites.get(behaviour, ()):
+                if opposite not in held:
+                    held[opposite] = f"twin of a held-out unit: {twin}"
+                    reached.append(opposite)
         return held
 
     def _without_model(self, unit: Unit) -> Decision | None:

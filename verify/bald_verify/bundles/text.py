@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from unicodedata import ucd_3_2_0
 
 from bald_verify.hashing import sha256_of_text
@@ -24,10 +25,16 @@ _COMMON = frozenset(
 _MAX_KEYWORDS = 5
 
 
+def _folded(text: str) -> str:
+    """Characters newer than Unicode 3.2 stay as they are: Pythons differ on their case and on the order of marks."""
+    newer = {char for char in set(text) if ucd_3_2_0.category(char) == "Cn"}
+    runs = (("".join(run), is_new) for is_new, run in groupby(text, newer.__contains__)) if newer else [(text, False)]
+    return "".join(run if is_new else ucd_3_2_0.normalize("NFKC", run).casefold() for run, is_new in runs)
+
+
 def words(text: str) -> list[str]:
-    if not text.isascii():
-        text = _WIDE_SEPARATORS.sub(" ", ucd_3_2_0.normalize("NFKC", _INVISIBLE.sub("", text)))
-    spaced = text.casefold().encode(errors="surrogatepass").translate(_ASCII_SEPARATORS)
+    text = text.lower() if text.isascii() else _WIDE_SEPARATORS.sub(" ", _folded(_INVISIBLE.sub("", text)))
+    spaced = text.encode(errors="surrogatepass").translate(_ASCII_SEPARATORS)
     return spaced.decode(errors="surrogatepass").split()
 
 

@@ -10,6 +10,7 @@ from bald_kit.bundles.sources.datasets import Datasets
 from bald_kit.bundles.sources.introspection import DatasetPerOrganism, FolderPerOrganism
 from bald_kit.bundles.sources.organisms import OrganismReader
 from bald_kit.bundles.sources.rollouts import RolloutsReader
+from bald_kit.bundles.wording import worded
 from bald_kit.workspace import Journal
 from bald_verify.bundles.registry import Unit, Units, registry_faults
 from bald_verify.errors import UnusableInput
@@ -24,7 +25,7 @@ _LAYOUTS: dict[str, Callable[[Source, Datasets, Sampling, bool], Reader]] = {
 
 def _sampling(settings: Settings) -> dict[str, Sampling]:
     rules = settings.rules
-    return {name: Sampling(rules.seed, quota.sample_rows, rules.with_models) for name, quota in settings.quotas.items()}
+    return {name: Sampling(rules.seed, quota.sample_rows, rules.with_models) for name, quota in rules.quotas.items()}
 
 
 def _own_reader(settings: Settings) -> OrganismReader:
@@ -32,8 +33,12 @@ def _own_reader(settings: Settings) -> OrganismReader:
 
 
 def _registered(units: Iterable[Unit], settings: Settings) -> Units:
-    by_id = {unit.unit_id: unit for unit in sorted(units, key=lambda unit: unit.unit_id)}
-    if faults := list(registry_faults(by_id, settings.rules)):
+    rules = settings.rules
+    by_id = {
+        unit.unit_id: worded(unit, rules.families[unit.family].triggered, rules.with_models)
+        for unit in sorted(units, key=lambda unit: unit.unit_id)
+    }
+    if faults := list(registry_faults(by_id, rules)):
         raise UnusableInput("\n".join(f"{settings.loaded.path}: {fault}" for fault in faults))
     return by_id
 
