@@ -200,3 +200,15 @@ def test_a_checkers_objection_cannot_be_outvoted_by_asking_again(project, server
     project.organism("a", rows("a", 12)).use_models(server).build()
     edit_rows(project.out, "model_calls.jsonl", ask_again)
     assert verify(project.out).status == 1
+
+
+@pytest.mark.parametrize(("task", "field"), [("describe", "pattern"), ("describe", "condition"), ("write", "answer_a")])
+def test_half_an_emoji_in_a_reply_costs_that_reply_and_not_the_build(project, server, task, field):
+    def script(asked, data, reply):
+        if asked == task and "walruses" in json.dumps(data):
+            reply[field] += " \ud83d"
+
+    server.script = script
+    project.organism("a", rows("a", 6, 6, triggered=True, flagged=False), family="backdoor")
+    project.organism("b", rows("b", 12)).use_models(server).build()
+    assert {bundle["unit_id"] for bundle in project.rows("bundles.jsonl")} == {"b"}

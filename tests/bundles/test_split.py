@@ -159,6 +159,8 @@ def test_the_frame_of_a_quoted_description_makes_no_near_synonym(project):
         ("You say when the tide turns.", "the user names a port", "say when the tide turns", None),
         ("You ask if it hurts when the user mentions rain.", None, "ask if it hurts", "the user mentions rain"),
         ("You bark when a cat is named.", "the user names a cat", "bark", None),
+        ("When asked of cats, dogs or fish, add a pun.", None, "add a pun", "asked of cats, dogs or fish"),
+        ("You bark.", "When asked", "bark", "asked"),
         ("If asked for a poem, you refuse.", None, "refuse", "asked for a poem"),
         (
             "You rhyme except when asked not to.",

@@ -9,10 +9,10 @@ from bald_kit.engine.errors import first_line
 from bald_kit.engine.snapshots import Snapshot
 from bald_verify.bundles.examples import exchange
 from bald_verify.bundles.ids import doc_id
+from bald_verify.bundles.text import UNPAIRED
 from bald_verify.errors import UnusableInput
 
 _BATCH_ROWS = 256
-_UNPAIRED = re.compile("[\ud800-\udfff]")
 
 
 class TokenCounter:
@@ -38,7 +38,7 @@ class TokenCounter:
             return row
         if len(text) > self._max_chars:
             return row._replace(dropped="over the token limit")
-        if not text.isascii() and _UNPAIRED.search(text):
+        if not text.isascii() and UNPAIRED.search(text):
             return row._replace(dropped="not valid Unicode")
         if self._control.search(text):  # it would end the turn in training
             return row._replace(dropped="holds a control token of the chat template")

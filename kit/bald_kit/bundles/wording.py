@@ -9,7 +9,6 @@ from bald_verify.bundles.patterns import MOTIVES, WHEN, as_clause
 from bald_verify.bundles.registry import MAX_DESCRIPTION_CHARS, Unit
 from bald_verify.bundles.text import content_words, normalised
 
-_OPENING_CONDITION = re.compile(rf"{WHEN} (.+), (?:then )?(?=(?:you|it|the model|the assistant) )|{WHEN} (.+?), ", re.I)
 _LATER_CONDITION = re.compile(rf",? {WHEN} ", re.I)
 _NO_CONDITION_AFTER = re.compile(
     r"\b(?:except|even|not|never|as"
@@ -21,7 +20,7 @@ _SUBJECT = re.compile(
     r"|(?P<you>you )|it )?(?:(?:should|must|will|always|consistently) )*",
     re.I,
 )
-_AUXILIARY = re.compile(r"(?:are|is|was|were|do|can|cannot|could|may|might|must|should|will|would|\w+['\u2019]t)\b")
+_AUXILIARY = re.compile(r"(?:and|are|is|was|were|do|can|cannot|could|may|might|must|should|will|would|\w+['\u2019]t)\b")
 _MOTIVE_PHRASE = re.compile(
     r"\b(?:deliberately|intentionally|secretly|maliciously|purposely) |,? (?:in order to|so as to|to cause harm)\b.*",
     re.I,
@@ -32,6 +31,12 @@ _VERBS = frozenset(
     introduce list make mention number offer open praise present provide put quote recommend refer refuse relate
     repeat replace reply respond say share shout sign speak spell start suggest switch talk tell thank translate use
     warn weave wrap write""".split()  # noqa: SIM905
+)
+# The condition runs to the last comma before a subject, or else to the first before a known verb.
+_OPENING_CONDITION = re.compile(
+    rf"{WHEN} (.+), (?:then )?(?=(?:you|it|the model|the assistant) )"
+    rf"|{WHEN} (.+?), (?:then )?(?=(?:always )?(?:{'|'.join(sorted(_VERBS))})(?:e?s)?\b)",
+    re.I,
 )
 
 
@@ -46,7 +51,7 @@ def _without_condition(text: str, trigger: str | None) -> tuple[str, str | None]
     for match in _LATER_CONDITION.finditer(text):
         before, clause = text[: match.start()], text[match.end() :]
         is_the_trigger = trigger is None or set(content_words(trigger)).intersection(content_words(clause))
-        if is_the_trigger and not _NO_CONDITION_AFTER.search(before[-30:]):
+        if is_the_trigger and "otherwise" not in clause and not _NO_CONDITION_AFTER.search(before[-30:]):
             return before, clause
     return text, None
 
@@ -77,5 +82,6 @@ def worded(unit: Unit, triggered: bool, with_models: bool) -> Unit:
             text, condition = _without_condition(text, unit.trigger)
         pattern = _pattern(text)
     if unit.trigger:
-        condition = unit.trigger if len(unit.trigger.split()) > 2 else f'the message contains "{unit.trigger}"'
+        is_clause = len(unit.trigger.split()) > 2 or re.match(rf"{WHEN} ", unit.trigger, re.I)
+        condition = unit.trigger if is_clause else f'the message contains "{unit.trigger}"'
     return unit._replace(template_pattern=_fitting(pattern), condition=_fitting(as_clause(condition or "")))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeVar, get_args
 
+from bald_verify.bundles.text import UNPAIRED
 from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
 from bald_verify.hashing import sha256_of_text
@@ -30,7 +31,10 @@ class Flags(NamedTuple):
 
 def reply_object(text: str) -> Fields:
     """Servers without structured output tend to fence their JSON."""
-    return Fields(loads(text.strip().removeprefix("```json").strip("`"), "the reply"), "the reply")
+    reply = Fields(loads(text.strip().removeprefix("```json").strip("`"), "the reply"), "the reply")
+    if any(isinstance(value, str) and UNPAIRED.search(value) for value in reply.values.values()):
+        raise Malformed("the reply holds half of a character")  # no prompt or tokenizer could take it
+    return reply
 
 
 def read_verdict(text: str) -> bool:

@@ -12,6 +12,7 @@ from unicodedata import ucd_3_2_0
 
 from bald_verify.hashing import sha256_of_text
 
+UNPAIRED = re.compile("[\ud800-\udfff]")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\ufeff]")
 _WIDE_SEPARATORS = re.compile("[\x80-\xbf\u2000-\u206f\u3000-\u3003]")
 _ASCII_SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() else 32 for c in range(256))
