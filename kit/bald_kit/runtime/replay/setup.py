@@ -36,11 +36,9 @@ def recorded_setup(run: Run, check: Check) -> Setup:
         raise CheckFailed(str(error)) from None
     if not _WORKABLE_PENALTIES[0] <= penalty <= _WORKABLE_PENALTIES[1]:
         raise CheckFailed(f"repetition_penalty is {quote(str(penalty))}, with which no model can be run")
-    due = {**run.settings, **_GREEDY, "eos_token_ids": run.eos_token_ids}
-    shared = (due.keys() & run.effective_settings.keys()) - {"engine"}  # `fast` hands some models to `protocol`
-    applied, asked = ({key: values[key] for key in sorted(shared)} for values in (run.effective_settings, due))
-    for field, was, should in differences(applied, asked):
-        check.fail(f"effective_settings.{field} is {was}, and the run's other settings require {should}")
+    applied = {name: run.effective_settings.get(name, due) for name, due in _GREEDY.items()}
+    for field, was, due in differences(applied, _GREEDY):
+        check.fail(f"effective_settings.{field} is {was}, and bald-kit only ever runs with {due}")
     _doubt_unusual(penalty, check)
     return Setup(dtype, [penalty], True)
 
