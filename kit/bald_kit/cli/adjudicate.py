@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bald_kit.cli.runtime_stages import show_release
-from bald_kit.runtime.adjudicate import Decision, adjudicate, unparsed
+from bald_kit.runtime.unparsed import Decision, unparsed
 from bald_verify.cli import add_layout_arguments, layout_options
 from bald_verify.errors import UnusableInput
 from bald_verify.runtime.adjudication import literal_action
@@ -60,4 +60,6 @@ def run(args: argparse.Namespace) -> int:
     decisions = _decisions(args)
     if args.out is None:
         raise UnusableInput("give --out DIR for the new release; the old one is never changed")
+    from bald_kit.runtime.adjudicate import adjudicate
+
     return show_release(lambda: adjudicate(release, decisions, args.out))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from bald_kit.runtime.growth import next_step, refuse_output_inside
 from bald_kit.runtime.inputs import from_release
 from bald_kit.runtime.publish import publish
+from bald_kit.runtime.unparsed import Decision, unparsed
 from bald_kit.workspace import Workspace
 from bald_verify.errors import UnusableInput
 from bald_verify.hashing import sha256_of_text
@@ -15,19 +15,7 @@ from bald_verify.report import Report
 from bald_verify.runtime.adjudication import Adjudication, objection
 from bald_verify.runtime.parser import match_action
 from bald_verify.runtime.reader import RuntimeRelease
-from bald_verify.runtime.records import Key, Record
-
-
-class Decision(NamedTuple):
-    model_id: str
-    case_id: str
-    action: str
-    reviewer: str
-    reason: str
-
-
-def unparsed(release: RuntimeRelease) -> dict[Key, Record]:
-    return {r.key: r for r in release.records() if r.action is None and r.label == "Unscored"}
+from bald_verify.runtime.records import Record
 
 
 def _checked(old: RuntimeRelease, record: Record | None, decision: Decision) -> Adjudication:
