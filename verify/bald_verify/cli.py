@@ -75,7 +75,8 @@ def exit_status(command: Callable[[], int]) -> int:
         print_error(str(error))
         return error.exit_status
     except OSError as error:
-        print_error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        name = error.filename.decode(errors="replace") if isinstance(error.filename, bytes) else error.filename
+        print_error(f"{name}: {error.strerror}" if name else str(error))
         return 2
     except MemoryError:
         print_error("ran out of memory; free some, or raise the limit, and run the same command again")
