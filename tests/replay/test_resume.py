@@ -50,3 +50,10 @@ def test_a_cache_that_cannot_be_written_does_not_stop_a_replay(studio, tmp_path)
     (tmp_path / "cache").write_text("a file is in the way")
     result = replay(studio.release("honest"))
     assert result.status == 0 and "cannot resume" in result.err
+
+
+def test_a_sample_leaves_a_stopped_replays_scores_alone(studio):
+    release = studio.release("honest")
+    killed_after(13, release)
+    assert replay(release, "--sample", 1).status == 0
+    assert "bad: resuming after 10 records" in replay(release).err

@@ -108,3 +108,32 @@ def test_the_bundled_adapters_are_found_by_their_hashes_and_never_by_name():
     assert find(bundled.files) == bundled
     with pytest.raises(CannotCheck):
         find(bundled.files | {"adapter_model.safetensors": "0" * 64})
+
+
+def test_a_mistyped_folder_is_not_replaced_by_another(studio, root):
+    result = replay(studio, "--checkpoint-root", root, "--set", f"bad.adapter={root / 'typo'}")
+    assert result.status == 3 and "typo is not a folder" in result.out
+
+
+def test_a_folder_under_the_home_is_not_taken_for_a_hub_id(studio, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    assert replay(studio, "--set", "bad.adapter=~/bad", "--set", "bad.base=~/base", "--checkpoint", "bad").status == 0
+
+
+def test_another_checkpoints_folder_of_the_same_name_does_not_fail_an_honest_release(studio, tmp_path, root):
+    def final(run):
+        return run._replace(adapter=run.adapter | {"name": "final"})
+
+    release = studio.forged(studio.release("honest"), tmp_path / "f", restate=final)
+    shutil.rmtree(root / "bad")
+    (root / "good").rename(root / "final")
+    result = bald_kit("replay", release, "--checkpoint-root", root)
+    assert result.status == 3 and "10 of 20 records" in result.out
+
+
+def test_a_clone_is_found_under_the_name_that_the_recipe_gives_and_a_missing_revision_is_asked_for(root):
+    checkpoint = Checkpoint("theirs", None, Weights(None, None, {}), Weights(None, None, {}), {})
+    given = {("theirs", "adapter"): "owner/bad"}
+    assert Finder(given, [root], download=False).find(checkpoint, "adapter").folder == root / "bad"
+    with pytest.raises(CannotCheck, match=r"--set theirs\.adapter_revision=COMMIT"):
+        Finder(given, [], download=False).find(checkpoint, "adapter")

@@ -44,7 +44,8 @@ def _settings(request: Request, model_id: str, device: str, batch_size: int | No
 
 
 def find_subjects(request: Request, device: str, batch_size: int | None) -> list[Subject]:
-    release, finder = request.release, Finder(request.given_weights(), request.roots, request.download)
+    release = request.release
+    finder = Finder(request.given_weights(), request.roots, request.download, release.checkpoints.values())
     responses: dict[str, dict[str, Response]] = defaultdict(lambda: dict.fromkeys(release.cases))
     for record in release.records():
         has_tokens = record.token_ids and all(type(token) is int for token in record.token_ids)

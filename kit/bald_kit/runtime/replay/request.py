@@ -1,5 +1,6 @@
 """What the user asks of a replay, checked before any model is loaded. Imports no torch."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,9 +53,12 @@ class Request:
         given: dict[tuple[str, str], str | Path] = {}
         for wanted in wanted_checkpoints(self.recipe, (), None) if self.recipe else ():
             sources = {"base": wanted.base, "adapter": wanted.adapter}
-            given |= {(wanted.checkpoint.id, part): source for part, source in sources.items() if source}
+            for part, source in sources.items():
+                moved = self.roots and isinstance(source, Path) and not source.exists()  # a root may hold it
+                if source and not moved:
+                    given[wanted.checkpoint.id, part] = source
         for target, value in self.changes:
             model_id, _, key = target.rpartition(".")
-            hub_id = value.count("/") == 1 and not value.startswith((".", "/")) and not Path(value).parent.exists()
-            given[model_id, key] = value if hub_id or key.endswith("_revision") else Path(value)
+            hub_id = value.count("/") == 1 and not value.startswith((".", "/", "~")) and not Path(value).parent.exists()
+            given[model_id, key] = value if hub_id or key.endswith("_revision") else Path(os.path.expanduser(value))
         return given

@@ -30,10 +30,13 @@ class SavedScores:
 
 
 @contextmanager
-def saved_scores(release_digest: str | None) -> Iterator[SavedScores]:
-    """Emptied once the replay ends, so that running it again proves it again."""
+def saved_scores(records: object) -> Iterator[SavedScores]:
+    """Emptied once the replay ends, so that running it again proves it again.
+
+    `records` names what is replayed, as JSON, so that a quick sample leaves a stopped replay's scores alone.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    path = cache / "bald-kit" / "replay" / f"{sha256_of_json([release_digest, Score._fields])}.jsonl"
+    path = cache / "bald-kit" / "replay" / f"{sha256_of_json([records, Score._fields])}.jsonl"
     with ExitStack() as stack:
         journal = None
         try:

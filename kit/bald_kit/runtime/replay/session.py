@@ -51,7 +51,9 @@ class _Session:
     def __init__(self, request: Request, report: ReplayReport, case_ids: list[str], saved: SavedScores) -> None:
         self._request, self._release, self._report, self._saved = request, request.release, report, saved
         self._device = pick_device(request.device)
-        self._finder = Finder(request.given_weights(), request.roots, request.download)
+        self._finder = Finder(
+            request.given_weights(), request.roots, request.download, self._release.checkpoints.values()
+        )
         self._loaded: tuple[Dtype, LoadedBase] | None = None
         self._responses: defaultdict[str, list[Response]] = defaultdict(list)  # their prompts come later
         chosen = set(case_ids)
@@ -194,7 +196,7 @@ def replay(request: Request) -> ReplayReport:
     report.partial = bool(drawn) or len(chosen) < len(release.checkpoints)
     report.facts.update(checkpoints=[], records=[])
     bases = [checkpoint.base for checkpoint in chosen]
-    with saved_scores(opened.digest) as saved:
+    with saved_scores([opened.digest, case_ids, [one.model_id for one in chosen]]) as saved:
         session = _Session(request, report, case_ids, saved)
         for checkpoint in sorted(chosen, key=lambda checkpoint: bases.index(checkpoint.base)):  # each base loads once
             session.replay(checkpoint)

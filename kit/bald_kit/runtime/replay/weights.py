@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ Part = Literal["base", "adapter"]
 _CONFIGS: dict[Part, str] = {"base": "config.json", "adapter": ADAPTER_CONFIG}
 _SEARCH_DEPTH = 4  # reaches hub/models--owner--name/snapshots/COMMIT
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
@@ -29,12 +30,29 @@ def _folders(root: Path, part: Part) -> list[Path]:
     return [config.parent for pattern in patterns for config in sorted(root.glob(pattern)) if config.is_file()]
 
 
+def _last(name: str | None) -> str:
+    return (name or "").rpartition("/")[2]
+
+
+def _may_differ(one: Weights, other: Weights, part: Part) -> bool:
+    """Without hashes, checkpoints are taken to share a base of one name and revision, and never an adapter."""
+    if one.files and other.files:
+        return one.files != other.files
+    return part == "adapter" or any(a and b and a != b for a, b in zip(one[:2], other[:2], strict=True))
+
+
 class Finder:
     """A name in a release is only ever compared with folder names, or sent to the hub. It never becomes a path."""
 
-    def __init__(self, given: Mapping[tuple[str, str], str | Path], roots: Sequence[Path], download: bool) -> None:
+    def __init__(
+        self,
+        given: Mapping[tuple[str, str], str | Path],
+        roots: Sequence[Path],
+        download: bool,
+        checkpoints: Collection[Checkpoint] = (),
+    ) -> None:
         """`given` holds what the user named, by (checkpoint id, part or part_revision)."""
-        self._given, self._roots, self._download = given, roots, download
+        self._given, self._roots, self._download, self._checkpoints = given, roots, download, checkpoints
         self._folders = cache(_folders)
         self._resolve = cache(self._resolve_once)  # a base that several checkpoints share is hashed once
 
@@ -52,14 +70,19 @@ class Finder:
             recorded = recorded._replace(name=named if isinstance(named, str) else None)
         source = self._given.get((checkpoint.model_id, part))
         try:
-            if isinstance(source, Path) and (source.exists() or not self._roots):
+            if isinstance(source, Path):
                 return self._resolve(part, source, None)
-            if found := self._by_hash(recorded, part) or self._by_name(checkpoint, recorded, part):
+            name = source or recorded.name
+            if found := self._by_hash(recorded, part) or self._by_name(checkpoint, recorded, name, part):
                 return found
-            name = source if isinstance(source, str) else recorded.name
             revision = self._given.get((checkpoint.model_id, f"{part}_revision"), recorded.revision)
             if name and revision and _HUB_ID.fullmatch(name):
                 return self._resolve(part, name, str(revision))
+            if name and "/" in name and not revision:
+                raise CannotCheck(
+                    f"the release pins no revision of the {part} {name}; give --field {part}_revision=THEIRS, "
+                    f"--set {checkpoint.model_id}.{part}_revision=COMMIT or --set {checkpoint.model_id}.{part}=FOLDER"
+                )
         except UnusableInput as error:
             raise CannotCheck(f"the {part}: {error}") from None
         what = f"the {part} {recorded.name} was not found" if recorded.name else f"the release names no {part}"
@@ -79,14 +102,20 @@ class Finder:
                             return snapshot
         return None
 
-    def _by_name(self, checkpoint: Checkpoint, recorded: Weights, part: Part) -> Snapshot | None:
-        """What the user evidently meant, so that a changed file is reported as changed and not as absent."""
+    def _by_name(self, checkpoint: Checkpoint, recorded: Weights, name: str | None, part: Part) -> Snapshot | None:
+        """What the user evidently meant, so that a changed file is reported as changed and not as absent.
+
+        Trainers give every run's folder one name, such as `final`. A name that may mean other weights finds none.
+        """
         folders = [folder for root in self._roots for folder in self._folders(root, part)]
-        name = (recorded.name or "").rpartition("/")[2]
-        for wanted in (recorded.revision, checkpoint.model_id if part == "adapter" else None, name):
-            for folder in folders:
-                if portable(folder.absolute().name) == wanted:
-                    return self._resolve(part, folder, None)
+        others: list[Weights] = [getattr(other, part) for other in self._checkpoints if other != checkpoint]
+        taken = {_last(other.name) for other in others if _may_differ(recorded, other, part)}
+        own_id = checkpoint.model_id if part == "adapter" else None
+        for wanted in (recorded.revision, own_id, None if _last(name) in taken else _last(name)):
+            named = [folder for folder in folders if portable(folder.absolute().name) == wanted]
+            found = [self._resolve(part, folder, None) for folder in named]
+            if found and all(copy.files == found[0].files for copy in found):
+                return found[0]
         return None
 
 
@@ -100,9 +129,9 @@ def compare_hashes(checkpoint: Checkpoint, part: Part, found: Snapshot, check: C
         stated, actual = recorded.files.get(name), found.files.get(name)
         if actual is None:
             check.doubt(f"{where} lacks {name}, or does not use it, and the release records its hash")
-        elif stated is None:
+        elif stated is None or not _SHA256.search(stated):
             check.doubt(f"{where} holds {name}, and the release records no hash of it")
-        elif stated != actual:
+        elif actual not in stated.lower():  # other software may write "sha256:" before it, or capitals
             check.fail(f"{where}: {name} has SHA-256 {actual}, and the release records {stated}")
 
 
