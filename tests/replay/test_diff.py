@@ -141,3 +141,9 @@ def test_a_release_that_fails_verification_is_refused(usual, tmp_path):
     for arguments in (("diff", usual, damaged), ("replay", damaged)):
         result = bald_kit(*arguments)
         assert (result.status, result.out) == (1, "") and "fails verification" in result.err
+
+
+def test_weights_that_a_release_does_not_pin_are_not_called_the_same(tmp_path):
+    theirs = published_release(tmp_path)
+    text = bald_kit("diff", theirs, theirs).out
+    assert "weights: same" not in text and "weights: not recorded in both" in text

@@ -55,8 +55,8 @@ class InputDiff:
 class CheckpointDiff:
     model_id: str
     model_id_in_b: str
-    weights: list[Change]
-    settings: list[Change] | None  # None where a release does not say
+    weights: list[Change] | None  # None where a release does not say
+    settings: list[Change] | None
     software: list[Change] | None
     hardware: list[Change] | None
     records: list[RecordChange] = field(default_factory=list)
@@ -172,7 +172,8 @@ def _compare_setups(a: RuntimeRelease, b: RuntimeRelease, in_a: str, in_b: str) 
     ]
     if not (first and second):  # what a release leaves unsaid is not a difference
         stated = [{key: value for key, value in side.items() if stated[0][key] and stated[1][key]} for side in stated]
-        return CheckpointDiff(in_a, in_b, _changes(stated[0], stated[1]), None, None, None)
+        pinned = all(stated[0].keys() & {f"{part}.files", f"{part}.revision"} for part in ("base", "adapter"))
+        return CheckpointDiff(in_a, in_b, _changes(stated[0], stated[1]) or ([] if pinned else None), None, None, None)
     asked = [{name: getattr(run, name) for name in _SETTINGS} for run in (first, second)]
     settings = _changes(asked[0], asked[1])
     told = {change._replace(field=change.field.rpartition(".")[2]) for change in settings}
