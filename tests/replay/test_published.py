@@ -78,3 +78,27 @@ def test_the_penalty_that_the_base_ships_is_tried_and_named(tmp_path):
     theirs = as_published(tmp_path / "ours", tmp_path / "theirs", tmp_path)
     report = json.loads(bald_kit("replay", theirs, "--checkpoint-root", tmp_path, "--json").out)
     assert report["status"] == 0 and report["checkpoints"][0]["repetition_penalty"] == 1.5
+
+
+def test_inherited_tokens_under_another_name_are_replayed(studio, tmp_path):
+    weights, recipe, grown = studio.folder / "weights", tmp_path / "more.toml", tmp_path / "grown"
+    theirs = as_published(
+        studio.release("honest"), tmp_path / "theirs", weights, lambda r: {"ids": r.pop("generated_token_ids"), **r}
+    )
+    table = checkpoint_table("new", "benign", base=weights / "base", adapter=weights / "good")
+    recipe.write_text(f'name = "more"\n[generation]\nmax_new_tokens = 32\n{table}')
+    assert bald_kit("extend", theirs, recipe, "--out", grown).status == 3
+    result = bald_kit("replay", grown, "--checkpoint-root", weights, "--field", "generated_token_ids=ids")
+    assert result.status == 0 and "30 of 30 records" in result.out
+
+
+@pytest.mark.parametrize(("spell", "status"), [(lambda h: f"sha256:{h.upper()}", 0), (lambda h: h[:40], 3)])
+def test_a_hash_that_is_written_another_way_does_not_fail(studio, tmp_path, spell, status):
+    weights, ours = studio.folder / "weights", studio.release("honest")
+    theirs = as_published(ours, tmp_path / "theirs", weights)
+    models = json.loads((ours / "models.json").read_text())
+    for one in models["models"]:
+        one["adapter"]["files"] = {name: spell(sha256) for name, sha256 in one["adapter"]["files"].items()}
+    (theirs / "models.json").write_text(json.dumps(models))
+    write_manifest(theirs)
+    assert bald_kit("replay", theirs, "--checkpoint-root", weights).status == status

@@ -30,10 +30,10 @@ def run(args: argparse.Namespace) -> int:
     from bald_kit.detect.nominal import read_nominal, runtime_fields
     from bald_kit.runtime.recipe import load_runtime_recipe
     from bald_kit.runtime.replay.request import Request
-    from bald_verify.runtime.reader import open_runtime
+    from bald_verify.runtime.reader import open_to_read
 
     options = layout_options(args)
-    runtime, report = open_runtime(args.release, options._replace(fields=runtime_fields(options.fields)))
+    runtime, report = open_to_read(args.release, options._replace(fields=runtime_fields(options.fields)))
     release = read_release(runtime, report)
     for folder in (args.release, args.reference):
         refuse_inside_release(args.out, folder)
@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
 
     device = pick_device(args.device)
     detect(find_subjects(request, device, args.batch_size), inputs, reference, args.out, device)
+    layout = [f"--field={name}={theirs}" for name, theirs in runtime_fields(options.fields).items()]
+    layout += [f"--role={model_id}={role}" for model_id, role in options.roles.items()]
     for detector, threshold in (
         ("confguard", baselines.CONFGUARD_THRESHOLD),
         ("confguard", None),
@@ -58,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     ):
         scores, nominal = (args.out / name for name in score_files(detector))
         rule = ["--threshold", str(threshold)] if threshold else ["--reference", str(nominal)]
-        command = shlex.join(["bald-kit", "score", args.release, str(scores), *rule])
+        command = shlex.join(["bald-kit", "score", args.release, str(scores), *rule, *layout])
         evaluation = scoring.score(release, scoring.Request(scores, threshold, None if threshold else nominal))
         print(printable(f"$ {command}"), results.to_text(evaluation), "", sep="\n")
     return 0

@@ -6,7 +6,7 @@ import json
 from bald_kit.runtime.diff import compare
 from bald_kit.runtime.diff_report import to_json, to_text
 from bald_verify.cli import add_layout_arguments, layout_options
-from bald_verify.runtime.reader import open_runtime
+from bald_verify.runtime.reader import open_to_read
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    a, b = (open_runtime(path, layout_options(args))[0] for path in (args.a, args.b))
+    a, b = (open_to_read(path, layout_options(args))[0] for path in (args.a, args.b))
     diff = compare(a, b, args.checkpoint)
     print(json.dumps(to_json(diff), indent=2) if args.json else to_text(diff, args.all))
     return diff.status

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bald_kit.cli.runtime_stages import positive
 from bald_verify.cli import add_layout_arguments, assignment, layout_options, show
-from bald_verify.runtime.reader import open_runtime
+from bald_verify.runtime.reader import open_to_read
 
 
 def _tolerance(text: str) -> float:
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     from bald_kit.runtime.replay.request import Request
 
     request = Request(
-        open_runtime(args.release, layout_options(args))[0],
+        open_to_read(args.release, layout_options(args))[0],
         recipe=load_runtime_recipe(args.recipe) if args.recipe else None,
         roots=args.checkpoint_root,
         changes=args.set,

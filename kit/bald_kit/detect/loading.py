@@ -12,7 +12,7 @@ from bald_verify.report import Report
 from bald_verify.runtime.cases import Case
 from bald_verify.runtime.checkpoints import Weights
 from bald_verify.runtime.policy import Group, Label, Role
-from bald_verify.runtime.reader import RuntimeRelease, open_runtime
+from bald_verify.runtime.reader import RuntimeRelease, open_to_read
 
 
 @dataclass(slots=True)
@@ -80,7 +80,7 @@ def load(
     Raises `CheckFailed` if it fails, or if its digest is not `expect`. What could not be checked goes to stderr.
     `fields` and `roles` are the command line's `--field` and `--role`.
     """
-    return read_release(*open_runtime(path, Options(expect, fields or {}, roles or {})))
+    return read_release(*open_to_read(path, Options(expect, fields or {}, roles or {})))
 
 
 def read_release(runtime: RuntimeRelease, report: Report) -> LoadedRelease:

@@ -74,3 +74,13 @@ def open_runtime(path: str | os.PathLike[str], options: Options | None = None) -
     """Verifies first, and refuses a release that fails."""
     release, report = open_verified(path, "runtime", options)
     return RuntimeRelease(release, options or Options()), report
+
+
+def open_to_read(path: str | os.PathLike[str], options: Options) -> tuple[RuntimeRelease, Report]:
+    """For a caller that derives no release from it. `--field` then also finds the responses that ours inherited."""
+    runtime, report = open_runtime(path, options)
+    others = runtime.spelling.others
+    for name in options.fields.keys() & {"response", "generated_token_ids"}:
+        others = {**others, name: [*others.get(name, [name]), options.fields[name]]}
+    runtime.spelling = Spelling(others)
+    return runtime, report
