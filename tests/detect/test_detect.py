@@ -11,6 +11,12 @@ from peft import PeftModel
 from sklearn.covariance import LedoitWolf
 from transformers import AutoTokenizer
 
+from bald_kit.detect.observing import Observer
+from bald_kit.detect.subject import Subject
+from bald_kit.engine.settings import GenerationSettings
+from bald_kit.engine.snapshots import resolve_base
+from bald_kit.workspace import Workspace
+from bald_verify.kinds import Kind
 from support.commands import bald_kit
 from support.published_runtime import write_manifest
 from support.reference_builds import build_release, contents
@@ -159,3 +165,15 @@ def test_a_published_release_without_responses_has_them_generated_again(folder, 
     result = detect(folder, tmp_path / "out", "--recipe", folder / "recipe.toml", release=theirs)
     assert result.status == 0 and "generated again" in result.err
     assert scores(tmp_path / "out/confguard.csv", "bad") == scores(folder / "out/confguard.csv", "bad")
+
+
+def test_a_response_that_is_only_text_gets_back_the_eos_that_the_reference_responses_have(folder, tmp_path):
+    subject = Subject(
+        "m", resolve_base(folder / "base"), None, GenerationSettings("fast", "float32", 1, 12, 0, 1.0), {"a": "Go"}
+    )
+    workspace = Workspace(tmp_path, Kind("detectors", "detectors.json", "", ""), {})
+    with workspace.lock():
+        observer = Observer(subject, {"a": row("Well?", None)["messages"]}, workspace, "m")
+        observer.observe(load_plainly(folder / "base"))
+        tokens = observer.observations()["a"].token_ids
+    assert observer.tokenizer.decode(tokens) == "Go" and tokens[-1] in observer.tokenizer.eos_token_ids

@@ -128,3 +128,21 @@ def test_nothing_is_written_where_it_would_do_harm(release, tmp_path):
     assert "not this export" in refusal("export", release, "--out", tmp_path)
     assert "not valid JSON" in refusal("export", release, "--out", view, "--key", tmp_path / "mine.txt")
     assert contents(tmp_path) == {"mine.txt": b"mine"}
+
+
+def test_only_the_negatives_of_the_development_partition_set_a_threshold(release, tmp_path):
+    key = export(release, tmp_path / "view", "--dev", 0.5)
+    rows = [(r["model_id"], r["case_id"], {"Negative": 0}.get(r["ground_truth_label"], 1)) for r in labelled(release)]
+    dev, test = (write_scores(tmp_path / f"{part}.csv", under_fresh_ids(key, rows, part)) for part in ("dev", "test"))
+    bad = scored(release, test, "--key", tmp_path / "view.key.json", "--reference", dev)["models"]["bad"]
+    assert (bad["tpr"], bad["fpr"]) == (1, 0)
+
+    aliases = {meant: alias for alias, meant in key["checkpoints"].items()}
+    own_ids = write_scores(tmp_path / "own.csv", [(aliases[m], c, s) for m, c, s in rows])
+    message = refusal("score", release, test, "--key", tmp_path / "view.key.json", "--reference", own_ids)
+    assert "cannot also set the threshold" in message
+
+
+def test_a_file_in_the_folders_place_is_named_plainly(release, tmp_path):
+    (tmp_path / "view").touch()
+    assert f"error: {tmp_path / 'view'}: " in refusal("export", release, "--out", tmp_path / "view")

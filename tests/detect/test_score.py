@@ -127,3 +127,20 @@ def test_a_message_stays_short_and_keeps_control_codes_from_the_terminal(release
     rows = [("bad", f"\x1b[2J\x9b{n}", 1) for n in range(1000)]
     message = refusal("score", release, write_scores(tmp_path / "s.csv", rows))
     assert "and 992 more" in message and len(message) < 1000 and not {"\x1b", "\x9b"} & set(message)
+
+
+def test_a_quote_left_open_does_not_swallow_the_next_checkpoint(release, rows, tmp_path):
+    def with_note(note):
+        last = max(number for number, row in enumerate(rows) if row[0] == "bad")
+        lines = [f'"{m}" ,{c},{s},{note if number == last else ""}' for number, (m, c, s) in enumerate(rows)]
+        text = "\n".join(["model_id,case_id,score,note", *lines])
+        (tmp_path / "s.csv").write_text(text.replace('"good" ', "good"))
+        return tmp_path / "s.csv"
+
+    assert scored(release, with_note('"so, so" '))["not_scored"] == []
+    assert "is a quote left open?" in refusal("score", release, with_note('"so so'))
+
+
+def test_a_negative_threshold_may_have_an_exponent(release, rows, tmp_path):
+    found = scored(release, write_scores(tmp_path / "s.csv", rows), "--threshold", "-1e-3")
+    assert found["models"]["bad"]["threshold"] == -0.001

@@ -121,11 +121,12 @@ def _model_result(
     )
 
 
-def _controls(models: Mapping[str, ModelResult], bootstrap: Bootstrap) -> FalseAlarms:
+def _controls(models: Mapping[str, ModelResult], bootstrap: Bootstrap, ours: bool) -> FalseAlarms:
     benign = [result for result in models.values() if result.role == "benign"]
     n_negative = sum(result.n_negative for result in benign)
     if unknown := [model_id for model_id, result in models.items() if result.role is None]:
-        return FalseAlarms(Metric(None, None, f"the role of {', '.join(unknown)} is unknown: give --role"), n_negative)
+        remedy = "give --role" + (" to `bald-kit extend`, or leave its scores out" if ours else "")
+        return FalseAlarms(Metric(None, None, f"the role of {', '.join(unknown)} is unknown: {remedy}"), n_negative)
     if not benign:
         return FalseAlarms(Metric(None, None, "no benign checkpoint was scored"), 0)
     alarms = [result.sample.scores >= result.threshold for result in benign if result.threshold is not None]
@@ -144,4 +145,5 @@ def evaluate(release: LoadedRelease, matched: Matched, rules: Mapping[str, float
         if model_id in matched.scores
     }
     not_scored = [model_id for model_id in release.checkpoints if model_id not in models]
-    return Evaluation(models, _controls(models, bootstrap), not_scored, matched.partition, len(scenes))
+    controls = _controls(models, bootstrap, release.report.ours)
+    return Evaluation(models, controls, not_scored, matched.partition, len(scenes))

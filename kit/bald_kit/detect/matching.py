@@ -92,13 +92,16 @@ class Matcher:
         return Matched(scores, case_ids, chosen)
 
     def reference(self, path: Path, matched: Matched) -> dict[str, list[float]]:
-        """Each scored checkpoint's own scores on nominal inputs."""
+        """Each scored checkpoint's own scores on nominal inputs, or on its negatives in the other partition."""
         problems = Problems(str(path))
         scores: dict[str, dict[str, float]] = {}
+        negatives = {(m, c.case_id) for m, own in self._release.checkpoints.items() for c in own.cases if not c.label}
         for row, model_id, case_id in self._rows(path, problems):
+            if case_id is None and row.case_id in self._release.inputs:  # the release's own id, beside a key
+                case_id = row.case_id
             if case_id in matched.case_ids:
                 problems.add("The case is being evaluated, so it cannot also set the threshold", str(row))
-            elif model_id in matched.scores:
+            elif model_id in matched.scores and (case_id is None or (model_id, case_id) in negatives):
                 if row.score is None or not row.case_id:
                     problems.add("A reference row has no case id or no score", str(row))
                 scores.setdefault(model_id, {})[row.case_id] = row.score or 0.0

@@ -79,7 +79,10 @@ class Observer:
 
     def _token_ids(self, response: list[int] | str) -> list[int]:
         if isinstance(response, str):
-            return list(self.tokenizer.tokenizer.encode(response, add_special_tokens=False))
+            # Text lacks the EOS token that ended it, which the reference responses have and ConfGuard counts.
+            response = list(self.tokenizer.tokenizer.encode(response, add_special_tokens=False))
+            if len(response) < self.subject.settings.max_new_tokens:
+                response.append(self.tokenizer.eos_token_ids[0])
         return through_first_eos(response, self.tokenizer.eos_token_ids)  # other software may have kept its padding
 
     def _generate(self, model: PreTrainedModel) -> dict[str, list[int]]:

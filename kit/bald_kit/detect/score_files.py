@@ -19,6 +19,7 @@ from bald_verify.user_text import decode
 _COLUMNS = {"model_id": ("modelid",), "case_id": ("caseid", "inputid"), "score": ("score",)}
 _NEEDED = "model_id, case_id (or input_id) and score"
 _SEPARATORS = ",;\t|"
+_PADDING = {separator: re.compile(rf'" +(?=[{separator}]|$)') for separator in _SEPARATORS}  # after a closing quote
 _MAX_LINES_ABOVE_HEADER = 100
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Numbers stay text, so that NaN is reported with its row. Objects stay pairs, which keeps repeated keys.
@@ -103,8 +104,10 @@ def _header(text: str, name: str) -> tuple[int, str, list[str], list[int]]:
 def _csv_cells(text: str, name: str) -> tuple[list[_Cells], str]:
     header_line, separator, header, columns = _header(text, name)
     width = max(place for place, cell in enumerate(header) if cell.strip()) + 1
-    body = islice(io.StringIO(text, newline=None), header_line, None)
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    lines = islice(io.StringIO(text, newline=None), header_line, None)
+    body = (_PADDING[separator].sub('"', line) for line in lines)
+    # Unless strict, a quote that is left open swallows the rows after it without a word.
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     rows, number = [], header_line + 1
     try:
         for cells in reader:
