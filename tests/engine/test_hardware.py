@@ -30,3 +30,14 @@ def test_the_memory_budget_does_not_move_with_what_is_in_use():
 def test_other_errors_are_not_blamed_on_memory():
     with pytest.raises(RuntimeError, match="shapes"), hardware.explaining_out_of_memory("testing", "none"):
         torch.ones(2, 3) @ torch.ones(2, 3)
+
+
+@pytest.mark.parametrize(("ours", "budget"), [([0, 0, 0], 150), ([30, 0, 0], 150), ([30, 30, 0], 90)])
+def test_another_job_on_a_gpu_that_we_do_not_use_leaves_the_budget_alone(monkeypatch, ours, budget):
+    left_by_others = [159, 95, 1]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (left_by_others[gpu] - ours[gpu], 160))
+    monkeypatch.setattr(torch.cuda, "memory_allocated", ours.__getitem__)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", ours.__getitem__)
+    assert hardware.memory_budget("cuda") == budget

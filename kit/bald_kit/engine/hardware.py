@@ -74,7 +74,7 @@ def describe_hardware(device: str) -> dict[str, str | int]:
 
 
 def memory_budget(device: str) -> int:
-    """The bytes that weights and work may share, on the host or on each GPU.
+    """The bytes that weights and work may share, on the host or on each GPU that this process uses.
 
     Batch sizes follow from it, and rounding from them, so it is made to come out the same on every run: the host's
     whole allowance, or what other processes leave of a GPU, rounded down. A loaded model does not change it.
@@ -83,7 +83,9 @@ def memory_budget(device: str) -> int:
         limits = [path.read_text().strip() for path in _control_group_limits() if path.is_file()]
         return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
     budgets = []
-    for gpu in range(torch.cuda.device_count()):
+    # Another job on a GPU that holds nothing of ours must not count, and even asking would take memory there.
+    used = [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_allocated(gpu)]
+    for gpu in used or [torch.cuda.current_device()]:
         free, total = torch.cuda.mem_get_info(gpu)
         grain = total // _GPU_MEMORY_GRAINS
         budgets.append((free + torch.cuda.memory_reserved(gpu)) // grain * grain)
