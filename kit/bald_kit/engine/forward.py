@@ -45,7 +45,7 @@ def teacher_force(
             index, _, hidden = pieces[0]
             if sum(len(logits) for _, logits, _ in pieces) == len(sequences[index]) - last_of_prompts[index]:
                 logits = torch.cat([logits for _, logits, _ in pieces])[: len(pairs[index][1])]
-                penalise_repeats(logits, sequences[index], repetition_penalty)
+                penalise_repeats(logits, [(sequences[index], len(logits))], repetition_penalty)
                 pieces = []
                 yield Forced(index, logits, None if hidden is None else hidden[0].float().clone())
 

@@ -107,8 +107,8 @@ class Scheduler:
     def _choose(self, step: list[tuple[_Row, Segment]], logits: Tensor) -> list[int]:
         if self._penalty != 1.0:
             logits = logits.clone()  # an inference tensor cannot be changed in place
-            for (row, segment), own in zip(step, logits.split([s.num_logits for _, s in step]), strict=True):
-                penalise_repeats(own, [*row.token_ids[: segment.start], *segment.token_ids], self._penalty)
+            rows = [([*row.token_ids[: s.start], *s.token_ids], s.num_logits) for row, s in step]
+            penalise_repeats(logits, rows, self._penalty)
         # On a CPU, NumPy's argmax is vectorised and torch's is not. Both take the first of equals.
         best: list[int] = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()
         return best
