@@ -107,3 +107,34 @@ def test_a_model_that_rescales_its_logits_unannounced_is_refused(model):
     loaded.register_forward_hook(lambda _m, _i, output: type(output)(logits=3 * output.logits))
     with pytest.raises(UnusableInput, match="change their logits"):
         Backward(loaded, [0])
+
+
+def test_the_head_may_be_on_another_device_than_the_last_layer(model):
+    loaded = load_plainly(model).requires_grad_(False)
+    loaded.model.norm.register_forward_hook(lambda _m, _i, output: output.to("meta"))
+    loaded.lm_head.forward = lambda hidden: torch.ones(*hidden.shape[:2], 5)
+    assert list(Backward(loaded, [0]).batches([Encoded([1, 2], 1)])) == [[0]]
+
+
+def test_a_gpu_is_told_to_use_repeatable_kernels_that_need_no_plan_for_each_shape(model):
+    loaded, seen = load_plainly(model).requires_grad_(False), {}
+
+    def watch(_module, _inputs, output):
+        seen["cudnn"] = torch.backends.cuda.cudnn_sdp_enabled()
+        if output.requires_grad:
+            output.register_hook(lambda _: seen.update(deterministic=torch.get_deterministic_debug_mode()))
+
+    loaded.model.layers[1].self_attn.o_proj.register_forward_hook(watch)
+    Backward(loaded, [0])([Encoded([20, 21, 22], 1)])
+    assert seen == {"cudnn": False, "deterministic": 2}
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_the_device_option_wins_over_the_environment(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("BALD_KIT_DEVICE", "cuda")
+    assert extract(tmp_path, model, varied_chats(1), "--device", "cpu").any()
+
+
+def test_an_adapter_revision_without_an_adapter_is_refused(tmp_path, model, examples):
+    result = bald_kit("gradients", examples, "--model", model, "--out", tmp_path / "store", "--adapter-revision", "v1")
+    assert (result.status, "needs --adapter" in result.err) == (2, True)

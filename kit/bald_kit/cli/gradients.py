@@ -8,6 +8,7 @@ from typing import get_args
 from bald_kit.engine.settings import Dtype
 from bald_kit.gradients import layers
 from bald_verify.cli import show
+from bald_verify.errors import UnusableInput
 from bald_verify.verifier import verify
 
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--adapter", metavar="A", help="a LoRA adapter to attach: a hub id or a folder")
     add("--adapter-revision", metavar="REVISION", help="of an adapter on the hub")
     add("--out", metavar="DIR", type=Path, required=True, help="the store; several workers may share it")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--dtype", choices=get_args(Dtype), help="default: bfloat16 on a GPU, float32 on a CPU")
     add("--layers", default="all", help=layers.HELP)
     add("--max-tokens", metavar="N", type=count, default=2048, help="a longer row is an error (default: %(default)s)")
@@ -40,6 +42,8 @@ def _source(text: str) -> str | Path:
 def run(args: argparse.Namespace) -> int:
     from bald_kit.engine.snapshots import resolve_adapter, resolve_base
 
+    if args.adapter_revision and not args.adapter:
+        raise UnusableInput("--adapter-revision needs --adapter; without it the gradients would be the base model's")
     args.examples.stat()  # a mistyped name is reported before a model is downloaded
     base = resolve_base(_source(args.model), args.revision)
     adapter = resolve_adapter(_source(args.adapter), args.adapter_revision) if args.adapter else None
@@ -50,5 +54,5 @@ def run(args: argparse.Namespace) -> int:
     from bald_kit.gradients.extraction import Request, extract
 
     sizes = args.max_tokens, args.shard_size, args.batch_tokens
-    extract(Request(args.examples, base, adapter, args.out, args.dtype, args.layers, *sizes))
+    extract(Request(args.examples, base, adapter, args.out, args.dtype, args.layers, *sizes, args.device))
     return show(verify(args.out))

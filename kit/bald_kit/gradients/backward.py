@@ -7,19 +7,20 @@ Examples do not interact, so the gradient of the batch's loss at an example's po
 import ctypes
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from bald_kit.chat_examples import Encoded
 from bald_kit.engine.fast.linears import suits_onednn, weight_bytes
-from bald_kit.engine.fast.runner import can_pack
+from bald_kit.engine.fast.runner import ATTENTION_KERNELS, can_pack
 from bald_kit.engine.hardware import memory_budget
 from bald_kit.gradients.onednn import OneDnnProducts
 from bald_verify.errors import UnusableInput
@@ -89,7 +90,9 @@ class Backward:
                 stack.callback(vars(mlp).pop, "forward")
             hidden = self._final_hidden(token_ids, slice(0))[0]
             hidden = hidden[predicts_label.to(hidden.device)]
-            torch.autograd.backward(hidden, self._loss_gradient(hidden.detach(), targets))
+            gradient = self._loss_gradient(hidden.detach(), targets)
+            with _repeatable():
+                torch.autograd.backward(hidden, gradient)
         return torch.stack([sums[layer].cpu() for layer in self._layers], dim=1)
 
     def _recomputed(self, mlp: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
@@ -115,7 +118,7 @@ class Backward:
             seen.append(inputs[0])
             return (inputs[0][:, logits_at],)
 
-        with self._head.register_forward_pre_hook(divert), self._products():
+        with self._head.register_forward_pre_hook(divert), self._products(), sdpa_kernel(ATTENTION_KERNELS):
             logits = self._model(input_ids=token_ids.to(self._model.device), use_cache=False).logits
         return seen[0], logits
 
@@ -140,13 +143,26 @@ class Backward:
     @torch.no_grad()
     def _check_head(self) -> None:
         hidden, own = self._final_hidden(torch.tensor([[0, 1]]), slice(None))
-        if not torch.allclose(
-            self._logits(hidden), own.float().to(hidden.device), rtol=1e-2, atol=1e-4, equal_nan=True
-        ):
+        ours = self._logits(hidden)  # a tied head sits on the first GPU, and `hidden` on the last
+        if not torch.allclose(ours, own.to(ours), rtol=1e-2, atol=1e-4, equal_nan=True):
             raise UnusableInput(
                 f"models of type {self._config.model_type} change their logits in a way that `gradients` does not "
                 "know, so it cannot compute their loss"
             )
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """Otherwise a GPU adds up attention's gradients in a different order on every run."""
+    options: Any = torch.utils.deterministic
+    mode, filling = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode("error")  # under "warn", attention only warns
+    options.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory = filling
 
 
 def _watch(sums: dict[int, Tensor], layer: int, _block: nn.Module, _inputs: object, output: Any) -> None:

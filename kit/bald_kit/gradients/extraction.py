@@ -10,6 +10,7 @@ from tqdm import tqdm
 from transformers import AutoConfig
 
 from bald_kit.engine.hardware import (
+    Device,
     default_dtype,
     describe_hardware,
     describe_software,
@@ -41,6 +42,7 @@ class Request(NamedTuple):
     max_tokens: int
     shard_size: int
     batch_tokens: int | None
+    device: Device = "auto"
 
 
 def _record(snapshot: Snapshot | None) -> dict[str, object] | None:
@@ -59,7 +61,7 @@ def _fill(shard: Shard, examples: list[Example], backward: Backward, advance: Ca
 
 
 def extract(request: Request) -> None:
-    device = pick_device("auto")
+    device = pick_device(request.device)
     dtype = request.dtype or default_dtype(device)
     tokenizer = ChatTokenizer(request.base, request.adapter)
     config = AutoConfig.from_pretrained(request.base.folder).get_text_config()

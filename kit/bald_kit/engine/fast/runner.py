@@ -20,7 +20,7 @@ from bald_kit.engine.fast.segments import Segment
 # Tested against the protocol engine. Another design may mix tokens in a way that packing would silently break.
 _MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3", "qwen3_5_text", "gemma4_text", "gemma4_unified_text"}
 # Not cuDNN, which builds a new plan for each new shape; here every step has one.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MAX_MASK_CELLS = 1 << 22
 _MAX_LOGITS = 1 << 28
 
@@ -96,7 +96,7 @@ class Runner:
         logits_to_keep: Tensor,
     ) -> Tensor:
         states: Forwards = {layer: partial(state, segments) for layer, state in self._states.items()}
-        with self._plugged_in(self._linears | states), sdpa_kernel(_ATTENTION_KERNELS):
+        with self._plugged_in(self._linears | states), sdpa_kernel(ATTENTION_KERNELS):
             logits: Tensor = self.model(
                 input_ids=token_ids[None],
                 position_ids=positions[None],
