@@ -114,6 +114,25 @@ def test_the_rows_and_mean_of_c1_stay_byte_for_byte(tmp_path, reader_dir, c1):
     assert json.loads(after["meta.json"]) == {"layers": [2, 0], "weightings_written": ["tokensum"], "k": 1}
 
 
+def add_columns(c1, **columns):
+    table = pq.read_table(c1 / "bundle_index.parquet")
+    pq.write_table(pa.table(table.to_pydict() | columns), c1 / "bundle_index.parquet")
+
+
+def test_a_c1_folder_as_pandas_leaves_it_is_appended_to(tmp_path, reader_dir, c1):
+    add_columns(c1, pair_id=pa.nulls(3, pa.float64()), __index_level_0__=[5, 9, 2])
+    (c1 / "eval_samples.jsonl").write_text('{"condition": "text_only", "vec_row": NaN, "pair_id": NaN}\n')
+    result = reader_dir(tmp_path / "reader", "--c1", c1)
+    assert result.status == 0, result
+    schema = pq.read_schema(tmp_path / "reader" / "bundle_index.parquet")
+    assert (schema.field("pair_id").type, "__index_level_0__" in schema.names) == (pa.string(), False)
+
+
+def test_nothing_is_written_inside_a_folder_that_is_read(reader_dir, store, c1):
+    for out in (store / "reader", c1 / "reader"):
+        assert ("is inside" in reader_dir(out, "--c1", c1).err, out.exists()) == (True, False)
+
+
 def from_another_model(c1):
     for path in c1.glob("*.npy"):
         np.save(path, np.load(path)[:, :8])
@@ -124,6 +143,10 @@ def from_another_model(c1):
     [
         (lambda c1: (c1 / "eval_samples.jsonl").unlink(), "has no eval_samples.jsonl"),
         (from_another_model, "have 8 columns"),
+        (lambda c1: (c1 / "eval_samples.jsonl").write_text('{"vec_row": 3}'), "a row below 3"),
+        (lambda c1: (c1 / "eval_samples.jsonl").write_text('{"condition": "correct"}'), "no field vec_row"),
+        (lambda c1: (c1 / "eval_samples.jsonl").write_text('{"vec_row": 1, "ans'), "eval_samples.jsonl, line 1"),
+        (lambda c1: add_columns(c1, family=[1, 2, 3]), "cannot take the new rows"),
         (lambda c1: np.save(c1 / "bundle_tokensum_L0.npy", np.zeros((2, 32), np.float16)), "expected float16 (3, 32)"),
         (lambda c1: (c1 / "bundle_index.parquet").write_text("version"), "cannot read bundle_index.parquet"),
         (lambda c1: (c1 / "bundle_tokensum_L2.npy").write_text(""), "cannot read bundle_tokensum_L2.npy"),

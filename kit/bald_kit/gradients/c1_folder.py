@@ -11,6 +11,7 @@ from bald_verify.errors import Malformed, UnusableInput
 from bald_verify.files import open_files
 from bald_verify.hashing import sha256_of_json
 from bald_verify.kinds import READER
+from bald_verify.reader.checks import stray_samples
 from bald_verify.reader.layout import BEHAVIOUR_EVAL, INDEX, MEAN, META, SAMPLE_FILES, vectors_file
 from bald_verify.verifier import open_verified
 
@@ -27,7 +28,8 @@ class C1Folder:
         self.meta = self._files.document(META)
         self.layers = self.meta.list_of("layers", int)
         self._names = [META, INDEX, MEAN, *map(vectors_file, self.layers)]
-        self._names += [name for name in SAMPLE_FILES if name != BEHAVIOUR_EVAL or name in self._files]
+        sample_files = [name for name in SAMPLE_FILES if name != BEHAVIOUR_EVAL or name in self._files]
+        self._names += sample_files
         self._require(self._names)
 
         self.index = read_table(self._files, INDEX, self.path, ["row", "bundle_id"])
@@ -40,6 +42,9 @@ class C1Folder:
                 f"expected float32 with a row for each of the {len(self.layers)} layers in {META}"
             )
         self.width = mean.shape[1]
+        # A row past the end would come to name one of the new bundles.
+        for problem in stray_samples(self._files, sample_files, len(self.index)):
+            raise Malformed(f"{path}: {problem}")
 
     def _require(self, names: list[str]) -> None:
         if absent := [name for name in names if name not in self._files]:

@@ -45,11 +45,14 @@ def _index(
     if not c1:
         return table
     earlier = c1.index.replace_schema_metadata()  # pandas keeps the old row count there
+    earlier = earlier.drop_columns([name for name in earlier.column_names if name.startswith("__index_level_")])
     if "source" not in earlier.column_names:
         earlier = earlier.append_column("source", pa.array(["c1"] * first_row, pa.string()))
     try:
         for position, field in enumerate(earlier.schema):
-            if pa.types.is_dictionary(field.type):  # a pandas category
+            if earlier[position].null_count == first_row and field.name in table.column_names:  # pandas says float
+                earlier = earlier.set_column(position, field.name, pa.nulls(first_row))
+            elif pa.types.is_dictionary(field.type):  # a pandas category
                 earlier = earlier.set_column(position, field.name, earlier[position].cast(field.type.value_type))
         return pa.concat_tables([earlier, table], promote_options="permissive")
     except pa.ArrowException as error:
@@ -86,9 +89,12 @@ def _layers(asked: str, store: GradStore, bundles: Sequence[Listed], c1: C1Folde
 def write_reader_folder(
     release: Release, store: GradStore, out: Path, c1: C1Folder | None, asked_layers: str, seed: int
 ) -> None:
+    for source in (release.path, store.path, *([c1.path] if c1 else [])):
+        if Path(source).resolve() in out.resolve().parents:
+            raise UnusableInput(f"{out} is inside {source}, which must stay as it is; choose an --out beside it")
     bundles = read_bundles(release)
     layers = _layers(asked_layers, store, bundles, c1)
-    store.n_label(doc for bundle in bundles for doc in bundle.doc_ids)  # finds a missing example before any writing
+    _index(bundles, store, {}, c1)  # finds a missing example or a clashing column before any writing
     width = store.bundle_vectors([], layers[0])["tokensum"].shape[1]
     if c1 and c1.width != width:
         raise UnusableInput(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
+from bald_verify.files import Files
 from bald_verify.npy import check_matrix
 from bald_verify.options import Options
 from bald_verify.reader.layout import INDEX, MEAN, META, SAMPLE_FILES, vectors_file
@@ -20,9 +23,15 @@ def run(release: Release, options: Options, report: Report) -> None:
             check_matrix(files, vectors_file(layer), 16, n_rows, width)
         check.detail = f"{n_rows:,} bundles, {len(layers)} layers"
     with report.check("samples", "every sample points at a row, or at none") as check:
-        n_rows = release.manifest.get("n_rows", int)
-        for name in SAMPLE_FILES:
-            for sample in files.rows(name):
-                row = sample.values.get("vec_row")
-                if sample.values.get("condition") != "no_vector" and not (type(row) is int and 0 <= row < n_rows):
-                    check.fail(str(sample.wrong("vec_row", f"a row below {n_rows}")))
+        for problem in stray_samples(files, SAMPLE_FILES, release.manifest.get("n_rows", int)):
+            check.fail(problem)
+
+
+def stray_samples(files: Files, names: Iterable[str], n_rows: int) -> Iterator[str]:
+    """An earlier folder's samples are other people's: they may hold NaN, and conditions that need no vector."""
+    for name in names:
+        for sample in files.rows(name, nan_is_null=True):
+            row, condition = sample.values.get("vec_row"), sample.values.get("condition")
+            needs_row = condition in ("correct", "shuffled") or (row is not None and condition != "no_vector")
+            if needs_row and not (type(row) is int and 0 <= row < n_rows):
+                yield str(sample.wrong("vec_row", f"a row below {n_rows}"))
