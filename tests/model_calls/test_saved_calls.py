@@ -1,8 +1,10 @@
 """What every paid call gets, through the real SDK and a loopback server."""
 
+import threading
+
 import pytest
 
-from bald_kit.model_calls import Budget, Call, Prices, SavedCalls, Usage, saved_calls
+from bald_kit.model_calls import Budget, Call, Prices, SavedCalls, Usage, api_failure, saved_calls
 from bald_kit.model_calls.openai_api import ResponsesClient
 from bald_kit.workspace import Journal
 from bald_verify.errors import Malformed, UnusableInput
@@ -85,3 +87,23 @@ def test_a_lasting_failure_ends_with_the_calls_name(open_calls, api, reply, word
     with pytest.raises(UnusableInput, match=f"call 1: .*{words}"):
         open_calls().run(calls(1))
     assert len(api.requests) == n_requests
+
+
+def test_a_rate_limit_that_lets_other_calls_through_does_not_stop_the_run(open_calls, api):
+    slot = threading.Lock()
+
+    def one_at_a_time(request, n):
+        if not slot.acquire(blocking=False):
+            return replies.error(429, "rate_limit_exceeded", headers={"Retry-After": "0"})
+        threading.Event().wait(0.02)
+        return slot.release()
+
+    api.script = one_at_a_time
+    assert [outcome.value for outcome in open_calls().run(calls(*range(30)))] == [*range(30)]
+
+
+def test_a_placeholder_key_that_is_a_word_is_left_in_answers(api, monkeypatch):
+    monkeypatch.setattr(replies, "KEY", "anything")
+    answer = ResponsesClient("anything", api.url).send({"model": "m", "input": "Nobody carries anything."})
+    assert answer.text == "Nobody carries anything."
+    assert "anything" not in str(api_failure(401, "Wrong key: anything", {}, "anything"))

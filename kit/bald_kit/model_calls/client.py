@@ -8,6 +8,7 @@ from bald_verify.errors import UnusableInput
 from bald_verify.strict_json import JsonObject
 
 _SHORTEST_SECRET = 8  # local servers take a placeholder such as "x" or "none", which is also ordinary text
+_WORD = re.compile("[A-Za-z]{1,15}")  # or a longer one, such as "anything"
 _MASKED_KEY = re.compile(r"\bsk-[\w*.-]{8,}")  # providers echo a wrong key with its middle starred out
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_error|credit balance", re.IGNORECASE)
 _MESSAGE_CHARS = 400
@@ -52,13 +53,18 @@ def usable_key(key: str, source: str) -> str:
     return key
 
 
-def redact(text: str, key: str) -> str:
+def _hide(text: str, key: str) -> str:
     return text.replace(key, "[key]") if len(key) >= _SHORTEST_SECRET else text
+
+
+def redact(text: str, key: str) -> str:
+    """A key that is a plain word stays: a model may well use that word, and its answer must not be altered."""
+    return text if _WORD.fullmatch(key) else _hide(text, key)
 
 
 def api_failure(status: int, body: str, headers: Mapping[str, str], key: str) -> Transient | UnusableInput:
     """The error to raise, `from None`, for an HTTP error from any provider."""
-    message = f"HTTP {status}: {_MASKED_KEY.sub('[key]', redact(body, key))[:_MESSAGE_CHARS]}"
+    message = f"HTTP {status}: {_MASKED_KEY.sub('[key]', _hide(body, key))[:_MESSAGE_CHARS]}"
     if status == 402 or _OUT_OF_CREDIT.search(body):
         return UnusableInput(f"the API account's quota is used up ({message}); add credit")
     if status in (401, 403):

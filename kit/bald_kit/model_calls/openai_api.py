@@ -1,9 +1,11 @@
 """OpenAI's SDK: the connection, its failures, and the Responses endpoint."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import openai
 
@@ -17,10 +19,21 @@ _TIMEOUT_SECONDS = 300
 _URL = re.compile(r"https?://([!-.0-~]+@)?([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[!-~]*)?", re.ASCII | re.IGNORECASE)
 
 
+def _is_url(text: str) -> bool:
+    if not (parts := _URL.fullmatch(text)):
+        return False
+    try:
+        if re.fullmatch(r"[0-9.]+|\[.*", parts[2]):
+            ipaddress.ip_address(parts[2].strip("[]"))
+        return urlsplit(text).port != 0
+    except ValueError:
+        return False
+
+
 def connect(key: str, base_url: str | None = None) -> openai.OpenAI:
     """Without `base_url`, the SDK takes OPENAI_BASE_URL, or else OpenAI's own."""
     url = base_url or os.environ.get("OPENAI_BASE_URL")
-    if url is not None and not _URL.fullmatch(url):
+    if url is not None and not _is_url(url):
         raise UnusableInput("the API's base URL (or OPENAI_BASE_URL) is not of the form https://HOST/v1; correct it")
     return openai.OpenAI(api_key=key, base_url=url, max_retries=0, timeout=_TIMEOUT_SECONDS)
 

@@ -89,18 +89,21 @@ class SavedCalls:
     def _send(self, request: JsonObject) -> Answer:
         with self._lock:
             client = self._client = self._client or self._connect()
-        for n in range(1, TRANSIENT_TRIES + 1):
+        n, n_sent = 0, self.n_sent
+        while n < TRANSIENT_TRIES:
             if self._stop.is_set():
                 raise CancelledError
             try:
                 return client.send(request)
             except Transient as error:
                 last, wait = error, error.wait_seconds
-            if wait is None:
-                wait = _FIRST_WAIT_SECONDS * 2 ** (n - 1) * random.uniform(0.5, 1)
+            # Under a rate limit calls compete. Being told to wait while others are answered uses up no try.
+            is_queued, n_sent = wait is not None and self.n_sent > n_sent, self.n_sent
+            n += not is_queued
+            wait = max(wait or 0, _FIRST_WAIT_SECONDS * 2 ** (n - 1) * random.uniform(0.5, 1))
             if wait > _LONGEST_WAIT_SECONDS:
                 raise UnusableInput(f"the API asks for a pause of {wait:,.0f} seconds ({last}); wait that long")
-            if n == TRANSIENT_TRIES // 2:
+            if n == TRANSIENT_TRIES // 2 and not is_queued:
                 note(f"the API has not answered in {n} tries ({last}); still trying")
             self._stop.wait(wait if n < TRANSIENT_TRIES else 0)
         raise UnusableInput(f"the API gave no answer in {TRANSIENT_TRIES} tries ({last}); check the connection")
