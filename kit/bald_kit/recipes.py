@@ -1,6 +1,7 @@
 """Reads TOML recipes into typed tables, with errors that name the line and the nearest known key."""
 
 import difflib
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -71,7 +72,7 @@ class Loaded(NamedTuple, Generic[R]):
 
     def resolve(self, written: str) -> Path:
         """A path in a recipe starts at the recipe's folder."""
-        return self.path.parent / Path(written).expanduser()
+        return self.path.parent / os.path.expanduser(written)
 
 
 def find_recipe(name_or_path: str, kind: str) -> Path:

@@ -56,10 +56,11 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
     try:
         module = importlib.import_module(f"bald_kit.cli.{name.replace('-', '_')}")
         module.add_arguments(parser)
-        return int(module.run(parser.parse_args(argv)))
+        args = parser.parse_args(argv)
+        return int(module.run(args))
     except AlreadyFinished as finished:
         note(f"{finished.folder} is already finished; verifying it")
-        return show(verify_release(finished.folder))
+        return show(verify_release(finished.folder), getattr(args, "json", False))
     except ModuleNotFoundError as error:
         command = COMMANDS[name]
         extra = next((lighter for lighter, modules in command.lighter.items() if error.name in modules), command.extra)
