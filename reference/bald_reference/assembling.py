@@ -64,7 +64,8 @@ def _write(workspace: Workspace, evidence: Evidence, counters: Sequence[TokenCou
     if shared := derive.shared_cases(((case.case_id, case.user) for case in cases), evidence.runtime.user_turn_sha256):
         raise CheckFailed(
             f"{len(shared):,} prompts, such as {shared[0]}, are also runtime inputs, and no case is ever dropped. "
-            'Build with another context.seed; captioner = "saved" reuses these captions'
+            "Build with another context.seed and --out; to reuse these captions, set "
+            f'captioner = "saved" and file = "{(workspace.out / names.CAPTIONS).absolute()}"'
         )
     evidence = evidence._replace(tokenized=[*evidence.tokenized, *(counter.measure(cases) for counter in counters)])
     figures = derive.validation(evidence, cases)

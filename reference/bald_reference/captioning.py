@@ -8,7 +8,7 @@ from bald_kit.workspace import Workspace, write_atomically
 from bald_reference.captions.calling import Captioner, caption_all
 from bald_reference.captions.openai_captioner import openai_captioner
 from bald_reference.image_folder import ImageFolder
-from bald_reference.job import WORK, Job, read_document
+from bald_reference.job import CAPTIONER, JOURNAL, WORK, Job, read_document
 from bald_verify.errors import UnusableInput
 from bald_verify.reference.derive import caption_pieces
 from bald_verify.reference.records import Caption, Image
@@ -52,12 +52,12 @@ def caption(job: Job, workspace: Workspace, folder: ImageFolder, base_url: str |
         _keep(workspace, job.saved_captions.settings, images, job.saved_captions.of(images))
         return
     table, captioner = job.recipe.captions, _captioner(job, base_url)
-    workspace.freeze("caption_settings", captioner.settings)
+    workspace.freeze(CAPTIONER, captioner.settings)
     is_local = table.captioner == "local"
 
     def open_calls(connect: Callable[[], Client]) -> SavedCalls:
         return SavedCalls(
-            workspace.journal("captions"),
+            workspace.journal(JOURNAL),
             connect,
             concurrency=1 if is_local else table.concurrency,
             attempts=1 if is_local else table.attempts,

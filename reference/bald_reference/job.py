@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from bald_reference.captions.saved_captions import SavedCaptions
 
 WORK = Path(".cache", "bald-kit")
+JOURNAL = "captions"  # the answers that were paid for
+CAPTIONER = "caption_settings"
 _PLACES = "places.json"
 _DRAW = "draw.json"
 # How captions are fetched and paid for may change between runs.
@@ -99,13 +101,21 @@ class Job:
     @contextmanager
     def working(self) -> Iterator[Workspace]:
         """Holds the folder's lock. Raises `AlreadyFinished` if these settings have been built there."""
-        workspace = Workspace(self.out, REFERENCE, self._settings())
+        settings = self._settings()
+        # Only the last stage measures prompts, so a mistake there must not cost the captions.
+        unfrozen = {"prompts", "tokenizers"} | (set() if self.saved_captions else {"captions"})
+        workspace = Workspace(self.out, REFERENCE, settings, unfrozen)
         with workspace.lock():
+            answers = workspace.journal(JOURNAL).path
+            if not answers.exists():  # the pilot is there to find a wrong model, which can then be corrected
+                workspace.thaw("caption_table")
+                workspace.thaw(CAPTIONER)
+            workspace.freeze("caption_table", {"captions": settings["captions"]})
             try:
                 self._remember(recipe=self.loaded.path)
                 yield workspace
             except BaldError:
-                if not any((self.out / name).exists() for name in (names.POPULATION, names.IMAGES)):
+                if not any(path.exists() for path in (self.out / names.POPULATION, self.out / names.IMAGES, answers)):
                     workspace.discard_work()  # nothing is frozen yet, so a corrected recipe may use this folder
                 raise
 

@@ -16,6 +16,7 @@ from bald_verify.reference import card
 from bald_verify.reference import evidence as names
 from bald_verify.reference.draws import draw_sample
 from bald_verify.reference.evidence import read_evidence
+from bald_verify.reference.population import file_name
 from bald_verify.reference.published import PublishedReference
 from bald_verify.reference.records import Archive, Image, Member
 from bald_verify.release import Release
@@ -72,8 +73,18 @@ def _check_population(claims: Claims, directory: Directory, size: int, check: Ch
         )
 
 
-def _check_sample(paths: list[str], seed: int, directory: Directory, check: Check) -> None:
+def _in_the_archive(paths: list[str], directory: Directory) -> list[str]:
+    """Others may list an image by its file name, or by where they saved it."""
+    by_name = {file_name(path): path for path in directory.members}
+    return [path if path in directory.members else by_name.get(file_name(path), path) for path in paths]
+
+
+def _check_sample(paths: list[str], claims: Claims, directory: Directory, check: Check) -> None:
+    seed = claims.seed
     check.detail = f"{len(paths):,} images, seed {seed}"
+    # A shorter draw is the start of a longer one, so images left off the end would not show below.
+    if claims.population is None and len(directory.members) == card.N_IMAGES and len(set(paths)) != card.COUNT:
+        check.doubt(f"the release has {len(set(paths)):,} images, and the card draws {card.COUNT}")
     drawn = set(draw_sample(list(directory.members), min(len(paths), len(directory.members)), seed))
     for path in paths:
         if path not in drawn:
@@ -102,14 +113,19 @@ def refetch(path: Path, images: Path, network: Network, options: Options) -> Rep
     report = Report(release.path, release.kind.name, release.ours, release.digest)
     with open_archive(_place(release, claims.archive, network), network) as ranges:
         directory = read_directory(ranges)
+        if not release.ours:
+            paths = _in_the_archive(paths, directory)
         with report.check("population", f"is that of {ranges.label}") as check:
             _check_population(claims, directory, ranges.size, check)
         with report.check("sample", "the seeded draw from the archive") as check:
-            _check_sample(paths, claims.seed, directory, check)
+            _check_sample(paths, claims, directory, check)
         with report.check("entries", "the recorded places, sizes and CRC32s are the archive's") as check:
             for row, name in zip(rows, paths, strict=True):
                 if name in directory.members:
                     _check_entry(reader, row, directory.members[name], check)
+            for row in rows:  # the card promises these two; without them, that entry was not compared
+                reader.locate(row, "size")
+                reader.locate(row, "crc32")
         wanted = [
             Image(name, directory.members.get(name), read_sha256(reader.value(row, "sha256")))
             for row, name in zip(rows, paths, strict=True)

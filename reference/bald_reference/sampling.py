@@ -3,7 +3,7 @@
 from bald_kit.workspace import Workspace
 from bald_reference.archive.directory import read_directory, refuse_unlistable
 from bald_reference.archive.opening import Network, open_archive
-from bald_reference.archive.place import HubFile, is_commit, public_name
+from bald_reference.archive.place import HubFile, public_name
 from bald_reference.image_folder import refuse_clashing_names
 from bald_reference.job import Draw, Job
 from bald_verify.errors import UnusableInput
@@ -11,7 +11,7 @@ from bald_verify.hashing import sha256_hex
 from bald_verify.reference.derive import count_drives, image_pieces, population_piece
 from bald_verify.reference.draws import draw_sample
 from bald_verify.reference.population import is_eligible
-from bald_verify.reference.records import Archive, Image, Member, Sample
+from bald_verify.reference.records import Archive, Image, Member, Sample, is_commit
 from bald_verify.terminal import note
 
 
@@ -28,6 +28,8 @@ def _read_archive(job: Job, network: Network) -> tuple[Archive, dict[str, Member
     # A mirror cannot tell which commit a branch stands at, and a release names no moving target.
     if isinstance(job.place, HubFile) and is_commit(commit := ranges.commit or job.place.revision):
         archive = archive._replace(source="hub", repo=job.place.repo, revision=commit)
+        if network.mirror:
+            note(f"the release will name {job.place.repo} as its source; {ranges.label} must be an exact copy of it")
     return archive, directory.members, ranges.version
 
 

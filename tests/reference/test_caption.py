@@ -1,6 +1,7 @@
 """Captioning through the real OpenAI SDK, against a loopback server."""
 
 import hashlib
+import json
 from collections import Counter
 
 import pytest
@@ -172,8 +173,45 @@ def test_the_stages_one_by_one_give_the_release_that_build_gives(build, tmp_path
     assert contents(staged) == contents(tmp_path / "out")
 
 
-@pytest.mark.parametrize("typo", [("http://", ""), ("/v1", "x/v1")])
+@pytest.mark.parametrize("typo", [("http://", ""), ("/v1", "x/v1"), ("0.0.1", "0.0.999")])
 def test_a_mistyped_base_url_is_one_message(build, api, monkeypatch, typo):
     monkeypatch.setenv("OPENAI_BASE_URL", api.url.replace(*typo))
     result = build()
     assert (result.status, "https://HOST/v1" in result.err) == (2, True)
+
+
+def test_a_mistyped_model_can_be_corrected_until_an_answer_is_paid_for(build, api):
+    api.script = lambda request, n: replies.error(404, "model_not_found")
+    assert "model's name" in build(model="typo").err
+    api.script = lambda request, n: replies.error(429, "insufficient_quota") if n > 1 else None
+    assert "quota" in build(model="right").err
+    assert "other settings" in build(model="third").err
+    api.script = lambda request, n: None
+    assert build(model="right").status == 0
+
+
+def test_a_mistyped_tokenizer_can_be_corrected_after_the_captions_are_paid_for(build, api, tmp_path):
+    prompts, out = {"runtime": "runtime", "tokenizers": ["./typo"]}, tmp_path / "out"
+    recipe = write_recipe(tmp_path, archive={"url": "samples.zip"}, prompts=prompts)
+    stages = [("sample", recipe, "--out", out), ("fetch", out), ("caption", out), ("assemble", out)]
+    assert [bald_kit("reference", *stage).status for stage in stages] == [0, 0, 0, 2]
+    assert (build().status, len(api.requests)) == (0, 8)
+    assert "already finished" in build().err
+
+
+def test_paid_answers_outlive_an_error_in_an_emptied_folder(build, api, tmp_path):
+    api.script = lambda request, n: replies.error(429, "insufficient_quota") if n > 1 else None
+    build()
+    frozen = {name: data for name, data in contents(tmp_path / "out").items() if not name.startswith(".")}
+    for name in frozen:
+        (tmp_path / "out" / name).unlink()
+    assert build().status == 2
+    for name, data in frozen.items():
+        (tmp_path / "out" / name).write_bytes(data)
+    api.script = lambda request, n: None
+    assert (build().status, len(api.requests)) == (0, 9)
+
+
+def test_json_is_printed_for_a_release_that_was_already_finished(release):
+    for args in (("build", release.parent / "recipe.toml", "--out", release), ("assemble", release)):
+        assert json.loads(bald_kit("reference", *args, "--json").out)["checks"]

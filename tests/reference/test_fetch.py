@@ -315,3 +315,22 @@ def test_a_recipe_can_be_corrected_until_the_draw_is_frozen(hub, tmp_path):
     assert sample(tmp_path, sample={"count": 41}).status == 2
     assert "start with" in fetch(tmp_path).err
     assert sample(tmp_path).status == 0
+
+
+def test_a_server_that_takes_few_connections_is_waited_for_while_it_serves(hub, tmp_path):
+    sample(tmp_path, ON_THE_HUB, sample={"count": 24})
+    slot = threading.Lock()
+
+    def one_at_a_time(seen):
+        if not slot.acquire(blocking=False):
+            return 503, {}
+        threading.Event().wait(0.02)
+        return slot.release()
+
+    hub.fault = one_at_a_time
+    assert fetch(tmp_path).status == 0
+    assert contents(tmp_path / "images") == expected_images(drawn_names(count=24))
+
+
+def test_an_unknown_home_folder_is_one_message(tmp_path):
+    assert "is not a file" in sample(tmp_path, {"url": "~no-such-user/samples.zip"}).err

@@ -98,3 +98,36 @@ def test_the_published_layout_is_refetched_from_the_cards_archive(hub, tmp_path)
     write_foreign_manifest(release, "manifest.json")
     assert states(refetch(release, tmp_path, "--json"))["images"] == "unchecked"
     assert states(refetch(release, tmp_path, "--json", "--field", "sha256=digest")) == passed
+
+
+@pytest.mark.parametrize("folder", ["", "images/"])
+def test_a_published_image_is_found_by_its_file_name(hub, tmp_path, folder):
+    hub.commit, release = card.REVISION, write_published(tmp_path / "published", 40, 8)
+    rows = read_rows(release / "image_manifest.jsonl")
+    write_rows(
+        release / "image_manifest.jsonl", [{**row, "path": folder + row["path"].rpartition("/")[2]} for row in rows]
+    )
+    write_foreign_manifest(release, "manifest.json")
+    found = states(refetch(release, tmp_path, "--json"))
+    assert (found["sample"], found["entries"], found["images"]) == ("passed",) * 3
+
+
+@pytest.mark.parametrize(("count", "status"), [(8, 0), (7, 3)])
+def test_a_published_sample_that_was_cut_short_does_not_pass(hub, tmp_path, monkeypatch, count, status):
+    monkeypatch.setattr(card, "N_IMAGES", 40)
+    monkeypatch.setattr(card, "COUNT", 8)
+    hub.commit = card.REVISION
+    assert refetch(write_published(tmp_path / "published", 40, count), tmp_path).status == status
+
+
+def test_entries_that_were_not_found_are_not_passed(hub, tmp_path):
+    hub.commit, release = card.REVISION, write_published(tmp_path / "published", 40, 8)
+    rows = read_rows(release / "image_manifest.jsonl")
+    write_rows(
+        release / "image_manifest.jsonl", [{"n": row.pop("size"), "crc": row.pop("crc32"), **row} for row in rows]
+    )
+    write_foreign_manifest(release, "manifest.json")
+    assert states(refetch(release, tmp_path, "--json"))["entries"] == "unchecked"
+    assert (
+        states(refetch(release, tmp_path, "--json", "--field", "size=n", "--field", "crc32=crc"))["entries"] == "passed"
+    )

@@ -81,3 +81,17 @@ def test_a_runtime_release_that_fails_is_no_witness(release):
     with (release.parent / "runtime/inputs.jsonl").open("a") as stream:
         stream.write("\n")
     assert failed(release, runtime=str(release.parent / "runtime")) == {"runtime"}
+
+
+def test_a_hub_archive_is_named_by_its_commit_and_never_by_a_branch(hub, tmp_path):
+    release = build_release(tmp_path, archive={"repo": "owner/frames"})
+    replace_everywhere(release, hub.commit, "main")
+    assert failed(release) == {"records"}
+
+
+@pytest.mark.parametrize("length", [0, -5, 10**400 + 1], ids=["zero", "negative", "huge"])
+def test_an_impossible_prompt_length_is_a_finding(release, length):
+    entry = {"name": "t", "revision": None, "token_ids_sha256": "0" * 64, "prompt_tokens": [2] * 4 + [length] * 4}
+    (release / "provenance/tokenizers.json").write_text(json.dumps({"tokenizers": [entry]}, indent=2) + "\n")
+    repair_manifest(release, "manifest.json")
+    assert failed(release) == {"records"}

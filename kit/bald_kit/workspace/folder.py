@@ -5,7 +5,7 @@ last and in one step: with it the folder is finished, and without it the same co
 """
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -33,17 +33,18 @@ _HARMLESS = CLUTTER_FILES | {".cache", "lost+found"}
 class Workspace:
     """`settings` is all that decides the result, as JSON with no absolute path, host or secret.
 
+    Those named in `unfrozen` may change on a resume, because no saved work depends on them.
     Opening, and taking any lock, raises `AlreadyFinished` once the result is published.
     """
 
-    def __init__(self, out: Path, kind: Kind, settings: Mapping[str, object]) -> None:
+    def __init__(self, out: Path, kind: Kind, settings: Mapping[str, object], unfrozen: Collection[str] = ()) -> None:
         self.out, self.kind = out, kind
         self.work = out / ".cache" / "bald-kit"
         self._fingerprint = sha256_of_json(settings)
         self._stop_if_finished()
         self._refuse_strangers()
         with self.lock("settings"):
-            self.freeze("settings", {"kind": kind.name, **settings})
+            self.freeze("settings", {"kind": kind.name, **{k: v for k, v in settings.items() if k not in unfrozen}})
 
     def _stop_if_finished(self) -> None:
         manifest = self.out / self.kind.manifest
@@ -68,6 +69,10 @@ class Workspace:
                 f"{self.out} holds files that this command did not make ({', '.join(found[:3])}); "
                 "give a new or empty folder as --out"
             )
+
+    def thaw(self, name: str) -> None:
+        """Forgets what `freeze` recorded. Needs a lock."""
+        (self.work / f"{name}.json").unlink(missing_ok=True)
 
     def freeze(self, name: str, values: Mapping[str, object]) -> None:
         """Records `values` the first time, and refuses other values on a resume. Needs a lock."""

@@ -12,10 +12,6 @@ from bald_verify.errors import UnusableInput
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
-def is_commit(revision: str) -> bool:
-    return re.fullmatch("[0-9a-f]{40}", revision) is not None
-
-
 def hub_endpoint() -> str:
     return os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
 
@@ -39,7 +35,7 @@ Place = HubFile | str | Path  # text is an http(s) URL
 
 def url_or_path(written: str, folder: Path) -> str | Path:
     if "://" not in written:
-        return folder / Path(written).expanduser()
+        return folder / os.path.expanduser(written)
     origin(written)
     return written
 

@@ -22,6 +22,7 @@ from bald_verify.terminal import note
 T = TypeVar("T")
 
 TRIES = 7
+_TRIES_ALWAYS_COUNTED = 3  # so that the waits grow even then
 _FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 600  # the hub's rate limit window is 300
 _MAX_REDIRECTS = 10
@@ -83,6 +84,7 @@ class Transport:
         self._environments: dict[tuple[str, str, int], Mapping[str, Any]] = {}
         self._closed = threading.Event()
         self._resume_at = 0.0
+        self._served_at = 0.0
 
     def _send(self, method: str, url: str, byte_range: str | None) -> requests.Response:
         host, request = origin(url), requests.PreparedRequest()
@@ -127,13 +129,19 @@ class Transport:
             raise CancelledError
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        for n in range(1, TRIES + 1):
+        """A server that limits its clients turns some away, so a try is not used up while others are served."""
+        n, failed_at = 0, time.monotonic()
+        while n < TRIES:
             self._closed.wait(max(0.0, self._resume_at - time.monotonic()))
             self.stop_if_closed()
             try:
-                return attempt()
+                result = attempt()
+                self._served_at = time.monotonic()
+                return result
             except Retryable as error:
                 cause, asked = str(error), error.wait_seconds
+            n += n < _TRIES_ALWAYS_COUNTED or self._served_at < failed_at
+            failed_at = time.monotonic()
             if asked is not None and asked > _LONGEST_WAIT_SECONDS:
                 raise UnusableInput(f"{self._label} asks for a pause of {asked:,.0f} seconds ({cause}); try again then")
             if asked:  # the pause holds for every thread

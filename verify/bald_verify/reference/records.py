@@ -14,6 +14,11 @@ Source = Literal["hub", "file", "captions"]
 Captioner = Literal["openai", "local", "saved"]
 
 _HEX = re.compile("[0-9a-f]{64}")
+_MAX_PROMPT_TOKENS = 1 << 31
+
+
+def is_commit(revision: str) -> bool:
+    return re.fullmatch("[0-9a-f]{40}", revision) is not None
 
 
 def _number(fields: Fields, name: str, least: int = 0) -> int:
@@ -51,6 +56,8 @@ class Archive(NamedTuple):
         repo, revision = (
             _text(fields, name) if source == "hub" else fields.one_of(name, [None]) for name in ("repo", "revision")
         )
+        if revision is not None and not is_commit(revision):
+            raise fields.wrong("revision", "a commit hash, since a branch or a tag can move")
         size, directory = fields.nullable("size", int), _sha256(fields, "directory_sha256")
         return cls(source, repo, revision, _text(fields, "path"), size, directory)
 
@@ -142,7 +149,10 @@ class Tokenized(NamedTuple):
     @classmethod
     def read(cls, fields: Fields) -> Tokenized:
         name, revision = _text(fields, "name"), fields.nullable("revision", str)
-        return cls(name, revision, fields.get("token_ids_sha256", str), tuple(fields.list_of("prompt_tokens", int)))
+        lengths = tuple(fields.list_of("prompt_tokens", int))
+        if not all(0 < length < _MAX_PROMPT_TOKENS for length in lengths):
+            raise fields.wrong("prompt_tokens", f"lengths above 0 and below {_MAX_PROMPT_TOKENS:,}")
+        return cls(name, revision, fields.get("token_ids_sha256", str), lengths)
 
 
 class Recipe(NamedTuple):
