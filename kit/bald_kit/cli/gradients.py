@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import os
 from pathlib import Path
 from typing import get_args
 
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _source(text: str) -> str | Path:
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))
     return path if path.exists() or text.startswith((".", "/", "~")) else text
 
 
