@@ -48,6 +48,11 @@ class Snapshot:
     revision: str | None  # the commit hash; None for a local folder
     files: dict[str, str]  # relative name -> SHA-256
 
+    @property
+    def record(self) -> dict[str, Any]:
+        """What identifies it on any machine."""
+        return {"name": self.name, "revision": self.revision, "files": self.files}
+
 
 def resolve_base(source: str | Path, revision: str | None = None, *, download: bool = True) -> Snapshot:
     """A `Path` is a local folder, a `str` a hub id. With `download=False` only the local cache is consulted."""
