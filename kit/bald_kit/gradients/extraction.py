@@ -45,10 +45,6 @@ class Request(NamedTuple):
     device: Device = "auto"
 
 
-def _record(snapshot: Snapshot | None) -> dict[str, object] | None:
-    return {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files} if snapshot else None
-
-
 def _fill(shard: Shard, examples: list[Example], backward: Backward, advance: Callable[[int], object]) -> None:
     encoded = [example.encoded for example in examples]
     # Batches are cut from the whole shard, so that a resumed run repeats an unbroken one bit for bit.
@@ -70,8 +66,8 @@ def extract(request: Request) -> None:
     with ExitStack() as stack:
         examples = stack.enter_context(open_examples(request.examples, tokenizer, request.max_tokens))
         settings = {
-            "model": _record(request.base),
-            "adapter": _record(request.adapter),
+            "model": request.base.record,
+            "adapter": request.adapter.record if request.adapter else None,
             "dtype": dtype,
             "layers": layers,
             "width": config.hidden_size,

@@ -77,7 +77,7 @@ def train(job: Job, requested_device: Literal["auto", "cpu", "cuda"] = "auto") -
     device = pick_device(requested_device)
     dtype = job.settings.dtype or default_dtype(device)
     made_from = {
-        "base": {"name": job.base.name, "revision": job.base.revision, "files": job.base.files},
+        "base": job.base.record,
         "examples": {"count": len(job.examples), "tokens_sha256": sha256_of_json(job.examples)},
         "training": job.settings.model_dump(exclude={"benign", "backdoored"}) | {"dtype": dtype},
     }
