@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import os
 from pathlib import Path
 from typing import get_args
 
