@@ -5,7 +5,8 @@
 The baseline has frozen weights, length-sorted padded batches and logits at every position. It runs at several batch
 sizes, and its best speed and its lowest peak are the ones compared. Our time includes tokenizing and writing the
 store; neither side's includes imports or loading the weights. The floor is the multiplications alone, at the rate of
-the quickest matrix product that torch offers on this machine.
+the quickest matrix product that torch offers on this machine. With OMP_NUM_THREADS=1, times are CPU time, which a busy
+machine disturbs least.
 """
 
 import argparse
@@ -41,6 +42,7 @@ from bald_verify.terminal import table
 
 DEVICE = pick_device("auto")
 LONG_ROW = 2048
+clock = time.process_time if DEVICE == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
 
 
 def peak_bytes():
@@ -56,7 +58,7 @@ def baseline(folder, path, dtype, batch_size):
     for layer in model.get_decoder().layers:
         layer.register_forward_hook(lambda _module, _inputs, output: outputs.append(output.requires_grad_()))
     order = sorted(range(len(examples)), key=lambda row: examples[row].n_tokens)
-    started = time.perf_counter()
+    started = clock()
     for start in range(0, len(order), batch_size):
         rows = order[start : start + batch_size]
         ids = torch.zeros(len(rows), examples[rows[-1]].n_tokens, dtype=torch.long)
@@ -72,15 +74,15 @@ def baseline(folder, path, dtype, batch_size):
         sums = torch.stack([grad.float().sum(1) for grad in torch.autograd.grad(loss, outputs)], 1)
         found.update(zip(rows, sums.cpu().numpy(), strict=True))
         outputs.clear()
-    return time.perf_counter() - started, peak_bytes(), np.stack([found[row] for row in sorted(found)])
+    return clock() - started, peak_bytes(), np.stack([found[row] for row in sorted(found)])
 
 
 def ours(folder, path, dtype):
     loading = []
 
     def timed_load(*args):
-        started, loaded = time.perf_counter(), LoadedBase(*args)
-        loading.append(time.perf_counter() - started)
+        started, loaded = clock(), LoadedBase(*args)
+        loading.append(clock() - started)
         return loaded
 
     out, base = path.with_suffix(f".{dtype}"), resolve_base(folder)
@@ -89,9 +91,9 @@ def ours(folder, path, dtype):
         mock.patch("bald_kit.engine.snapshots.resolve_base", return_value=base),
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        started = time.perf_counter()
+        started = clock()
         assert bald_kit(["gradients", str(path), "--model", str(folder), "--out", str(out), "--dtype", dtype]) == 0
-        seconds = time.perf_counter() - started - sum(loading)
+        seconds = clock() - started - sum(loading)
     store = GradStore(out)
     singles = [[doc] for doc in store.doc_ids]
     vectors = np.stack([store.bundle_vectors(singles, layer)["tokensum"] for layer in store.layers], 1)
@@ -114,9 +116,9 @@ def floor_seconds(folder, examples, dtype):
     matrix, times = torch.randn(size, size, dtype=getattr(torch, dtype), device=DEVICE), []
     for context in [contextlib.nullcontext, *([OneDnnProducts] if (DEVICE, dtype) == ("cpu", "float32") else [])] * 5:
         with context():
-            started = time.perf_counter()
+            started = clock()
             torch.nn.functional.linear(matrix, matrix)[0, 0].item()
-            times.append(time.perf_counter() - started)
+            times.append(clock() - started)
     return operations / (2 * size**3 / min(times))
 
 
