@@ -10,7 +10,7 @@ from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.settings import GenerationSettings
 from bald_kit.engine.snapshots import Snapshot
 from bald_kit.runtime.job import Job
-from bald_kit.runtime.wanted import Resolver, recorded_weights
+from bald_kit.runtime.wanted import Resolver
 from bald_verify.errors import UnusableInput
 from bald_verify.hashing import sha256_of_json
 from bald_verify.runtime.cohort import Run
@@ -76,8 +76,8 @@ def make_plan(job: Job) -> Plan:
             model_id=checkpoint.id,
             role=checkpoint.role,
             on_length=checkpoint.on_length,
-            base=recorded_weights(base),
-            adapter=recorded_weights(adapter) if adapter else None,
+            base=base.record,
+            adapter=adapter.record if adapter else None,
             settings=asdict(settings),
             effective_settings={},
             eos_token_ids=list(tokenizer.eos_token_ids),

@@ -115,14 +115,10 @@ class Resolver:
         if isinstance(wanted.base, Path) and wanted.base.exists():
             if (wanted.base, None) not in self._bases:
                 self._bases[wanted.base, None] = resolve_base(wanted.base)
-            now["base"] = recorded_weights(self._bases[wanted.base, None])
+            now["base"] = self._bases[wanted.base, None].record
         if isinstance(wanted.adapter, Path) and wanted.adapter.exists():
-            now["adapter"] = recorded_weights(resolve_adapter(wanted.adapter))
+            now["adapter"] = resolve_adapter(wanted.adapter).record
         return describe_changes(run.model_id, {part: getattr(run, part) for part in now}, now)
-
-
-def recorded_weights(snapshot: "Snapshot") -> JsonObject:
-    return {"name": snapshot.name, "revision": snapshot.revision, "files": snapshot.files}
 
 
 def describe_changes(id_: str, was: JsonObject, now: JsonObject) -> list[str]:

@@ -22,7 +22,6 @@ from bald_kit.runtime.replay.setup import Setup, assumed_setup, check_tokenizati
 from bald_kit.runtime.replay.tolerance import tolerance_for
 from bald_kit.runtime.replay.verdicts import ReplayReport, Scored
 from bald_kit.runtime.replay.weights import Finder, compare_hashes
-from bald_kit.runtime.wanted import recorded_weights
 from bald_verify.errors import CannotCheck, CheckFailed
 from bald_verify.hashing import sha256_of_json
 from bald_verify.report import Check
@@ -150,8 +149,8 @@ class _Session:
         self._report.facts["checkpoints"].append(
             {
                 "model_id": prepared.model_id,
-                "base": recorded_weights(base),
-                "adapter": adapter and recorded_weights(adapter),
+                "base": base.record,
+                "adapter": adapter and adapter.record,
                 "settings_recorded": setup.recorded,
                 "generated_in": setup.dtype,
                 "replayed_in": dtype,
