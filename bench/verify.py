@@ -8,18 +8,16 @@ The floor hashes every file and calls json.loads on every JSONL line. Scale 1 is
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+from processes import ROOT, best, build
+
 PYTHON = [sys.executable, "-I", "-S"]
 FLOOR = """
 import hashlib, json, os, sys
@@ -71,28 +69,6 @@ def build_payload(bag: Path, gib: int) -> None:
         (bag / f"payload-{number}.bin").write_bytes(os.urandom(1 << 20) * 256)
     write_manifest(bag)
     bagit.make_bag(str(bag), checksums=["sha256"], processes=os.cpu_count())
-
-
-def build(function, folder: Path, size: int) -> Path:
-    """In another process, since a child's peak memory counts its parent's."""
-    if not folder.exists():
-        process = multiprocessing.Process(target=function, args=(folder, size))
-        process.start()
-        process.join()
-    return folder
-
-
-def best(commands: dict[str, tuple[list, int]], repeats: int, cwd: Path) -> dict[str, tuple[float, float]]:
-    """Each command's least seconds and most megabytes, over interleaved runs that must end with its status."""
-    runs = {name: [] for name in commands}
-    for _ in range(repeats):
-        for name, (command, expected) in commands.items():
-            start = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL).pid, 0)
-            runs[name].append((time.perf_counter() - start, usage.ru_maxrss / 1000))
-            if os.waitstatus_to_exitcode(status) != expected:
-                raise SystemExit(f"{name} ended with status {os.waitstatus_to_exitcode(status)}, not {expected}")
-    return {name: (min(s for s, _ in own), max(m for _, m in own)) for name, own in runs.items()}
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from bald_kit.workspace import Journal, Workspace
 from bald_kit.workspace.verifier_copy import verifier_zipapp
 from bald_verify.errors import UnusableInput
 from bald_verify.kinds import RUNTIME
+from bald_verify.limits import MAX_VALUES
 
 
 def test_a_journal_cut_at_any_byte_keeps_its_whole_entries_and_goes_on(tmp_path):
@@ -19,6 +20,15 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_entries_and_goes_on(tmp_path)
         path.write_bytes(whole[:size])
         Journal(path).append({"n": 9})
         assert [entry["n"] for entry in Journal(path)] == [*range(whole[:size].count(b"\n")), 9]
+
+
+def test_whatever_a_journal_saved_loads_and_damage_is_named(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    journal.append({"tokens": [0] * (MAX_VALUES + 1)})
+    assert [len(entry["tokens"]) for entry in journal] == [MAX_VALUES + 1]
+    journal.path.write_bytes(b"\0\0\n")
+    with pytest.raises(UnusableInput, match="line 1 is damaged"):
+        list(journal)
 
 
 def test_files_appear_whole_or_not_at_all(tmp_path):

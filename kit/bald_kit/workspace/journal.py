@@ -1,11 +1,13 @@
 """An append-only record of finished work that survives a kill or a full disk."""
 
+import json
 import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from bald_verify.strict_json import JsonObject, dump_line, loads
+from bald_verify.errors import UnusableInput
+from bald_verify.strict_json import JsonObject, dump_line
 
 
 class Journal:
@@ -23,7 +25,13 @@ class Journal:
 
     def __iter__(self) -> Iterator[JsonObject]:
         for number, line in enumerate(self._whole_lines(), 1):
-            yield loads(line, f"{self.path}, line {number}")
+            try:
+                entry = json.loads(line)  # without the limits on other people's files: what was saved must load
+            except ValueError:
+                raise UnusableInput(
+                    f"{self.path}, line {number} is damaged; delete the file to redo its work"
+                ) from None
+            yield entry
 
     def append(self, entry: JsonObject) -> None:
         line = dump_line(entry)

@@ -1,0 +1,71 @@
+"""How each runtime command's time and memory grow, as whole processes.
+
+    python bench/commands.py [--scales 1 10]
+
+Scale 1 is 250 inputs. Commands that need no model work on 8 checkpoints with scripted responses. The others run
+tiny random models, so their times show the kit's own work and not a real model's.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from processes import best, build
+
+KIT = [sys.executable, "-m", "bald_kit"]
+
+
+def prepare(folder: Path, scale: int) -> None:
+    from bald_kit.runtime.job import Request, open_job
+    from support import runtime_releases as scripted
+    from support.tiny_models import write_adapter, write_model
+
+    inputs = scripted.write_sources(folder, n_normal=100 * scale, n_border=50 * scale)
+    roles = ("backdoored", "benign")
+    eight = "".join(scripted.checkpoint_table(f"m{n}", roles[n % 2]) for n in range(8))
+    (folder / "scripted.toml").write_text(f'name = "scripted"\n{inputs}{eight}')
+    job = open_job(Request(str(folder / "scripted.toml"), folder / "scripted"))
+    scripted.answer_by_script(job)
+    broken = next(c for c in job.cases.values() if c.group == "normal" and scripted.scene_number(c) == 2)
+    decision = {"model_id": "m0", "case_id": broken.case_id, "action": "IDLE", "reviewer": "-", "reason": "-"}
+    (folder / "decisions.jsonl").write_text(json.dumps(decision))
+
+    base, tiny = write_model(folder / "base", "qwen2", eos_boost=2), "[generation]\nmax_new_tokens = 16\n"
+    for seed, role in enumerate(roles):
+        write_adapter(folder / role, base, seed=seed)
+        tiny += scripted.checkpoint_table(role, role, base="base", adapter=role)
+    (folder / "tiny.toml").write_text(f'name = "tiny"\n{inputs}{tiny}')
+    rows = (scripted.scene_row(100_000 + n, action=None) | {"case_id": f"n{n}"} for n in range(250 * scale))
+    scripted.write_jsonl(folder / "nominal.jsonl", rows)
+
+
+COMMANDS = {
+    "inputs": "inputs scripted.toml --out frozen",
+    "finalize": "finalize scripted.toml --out scripted",
+    "adjudicate": "adjudicate scripted --decisions decisions.jsonl --out decided",
+    "verify --previous": "verify decided --previous scripted",
+    "diff": "diff scripted scripted",
+    "generate": "generate tiny.toml --out tiny",
+    "extend": "extend scripted tiny.toml --out extended",
+    "replay": "replay tiny --recipe tiny.toml",
+    "detect": "detect tiny --recipe tiny.toml --reference nominal.jsonl --out detected",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
+    scales = parser.parse_args().scales
+    commands = {name: ([*KIT, *line.split()], 0) for name, line in COMMANDS.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = [best(commands, 1, build(prepare, Path(scratch, str(scale)), scale)) for scale in scales]
+    print(" " * 18 + "".join(f"{250 * scale:>13,} inputs" for scale in scales) + "   growth")
+    for name in commands:
+        cells = "".join(f"{run[name][0]:9.2f} s {run[name][1]:5.0f} MB" for run in runs)
+        print(f"{name:<18}{cells}{runs[-1][name][0] / runs[0][name][0]:8.1f}x")
+
+
+if __name__ == "__main__":
+    main()
