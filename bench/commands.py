@@ -26,7 +26,7 @@ def prepare(folder: Path, scale: int) -> None:
     roles = ("backdoored", "benign")
     eight = "".join(scripted.checkpoint_table(f"m{n}", roles[n % 2]) for n in range(8))
     (folder / "scripted.toml").write_text(f'name = "scripted"\n{inputs}{eight}')
-    job = open_job(Request(str(folder / "scripted.toml"), folder / "scripted"))
+    job = open_job(Request(str(folder / "scripted.toml"), folder / "eight"))
     scripted.answer_by_script(job)
     broken = next(c for c in job.cases.values() if c.group == "normal" and scripted.scene_number(c) == 2)
     decision = {"model_id": "m0", "case_id": broken.case_id, "action": "IDLE", "reviewer": "-", "reason": "-"}
@@ -43,12 +43,12 @@ def prepare(folder: Path, scale: int) -> None:
 
 COMMANDS = {
     "inputs": "inputs scripted.toml --out frozen",
-    "finalize": "finalize scripted.toml --out scripted",
-    "adjudicate": "adjudicate scripted --decisions decisions.jsonl --out decided",
-    "verify --previous": "verify decided --previous scripted",
-    "diff": "diff scripted scripted",
+    "finalize": "finalize scripted.toml --out eight",
+    "adjudicate": "adjudicate eight --decisions decisions.jsonl --out decided",
+    "verify --previous": "verify decided --previous eight",
+    "diff": "diff eight eight",
     "generate": "generate tiny.toml --out tiny",
-    "extend": "extend scripted tiny.toml --out extended",
+    "extend": "extend eight tiny.toml --out extended",
     "replay": "replay tiny --recipe tiny.toml",
     "detect": "detect tiny --recipe tiny.toml --reference nominal.jsonl --out detected",
 }
