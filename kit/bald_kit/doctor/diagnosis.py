@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from bald_kit import locks
 from bald_kit.doctor import gpus, recorded
-from bald_kit.engine.hardware import Device, describe_hardware, describe_software, pick_device, wanted_device
+from bald_kit.engine.hardware import describe_hardware, describe_software, pick_device, wanted_device
+from bald_kit.engine.settings import Device
 from bald_verify.options import Options
 from bald_verify.strict_json import JsonObject
 from bald_verify.terminal import printable, quote, table

@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 import psutil
 import torch
 
 from bald_kit.engine.errors import OutOfMemory
-from bald_kit.engine.settings import Dtype
+from bald_kit.engine.settings import Device, Dtype
 from bald_kit.locks import matching_lock
 from bald_verify.errors import UnusableInput
-
-Device = Literal["auto", "cpu", "cuda"]
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors")
 _GPU_MEMORY_GRAINS = 16
@@ -27,7 +25,7 @@ _ALLOCATION_FAILURES = ("can't allocate memory", "cannot allocate memory", "out 
 def wanted_device(requested: Device) -> str:
     """BALD_KIT_DEVICE says what "auto" means. The GPU image and the flake set it, so as never to fall back unasked."""
     wanted = (os.environ.get("BALD_KIT_DEVICE") or "auto") if requested == "auto" else requested
-    if wanted not in ("auto", "cpu", "cuda"):
+    if wanted not in get_args(Device):
         raise UnusableInput(f"BALD_KIT_DEVICE is {wanted!r}; set it to auto, cpu or cuda")
     return wanted
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Engine = Literal["protocol", "fast"]
+Device = Literal["auto", "cpu", "cuda"]
 Dtype = Literal["float32", "bfloat16"]
 
 

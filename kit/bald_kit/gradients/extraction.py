@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from tqdm import tqdm
 from transformers import AutoConfig
 
 from bald_kit.engine.hardware import (
-    Device,
     default_dtype,
     describe_hardware,
     describe_software,
@@ -19,7 +18,7 @@ from bald_kit.engine.hardware import (
 )
 from bald_kit.engine.models import LoadedBase
 from bald_kit.engine.prompts import ChatTokenizer
-from bald_kit.engine.settings import Dtype
+from bald_kit.engine.settings import Device, Dtype
 from bald_kit.engine.snapshots import Snapshot
 from bald_kit.gradients.backward import Backward
 from bald_kit.gradients.examples import Example, open_examples
@@ -85,18 +84,15 @@ def extract(request: Request) -> None:
 
         starts = {shard_name(k): start for k, start in enumerate(range(0, examples.count, request.shard_size))}
         progress = stack.enter_context(tqdm(desc="gradients", total=examples.n_tokens, unit="tok", unit_scale=True))
-        pending = dict(starts)
-        for wait in (False, True):  # the second round waits for other workers, and takes over from dead ones
-            for name, start in list(pending.items()):
-                with workspace.lock(name, wait) as held:
-                    if not held:
-                        continue
-                    rows = examples.read(start, request.shard_size)
-                    if (request.out / index_file(name)).exists():
-                        progress.update(sum(row.encoded.n_tokens for row in rows))
-                    else:
-                        _fill(Shard(workspace, name, rows, layers), rows, backward(), progress.update)
-                    del pending[name]
+
+        def complete(name: str) -> None:
+            rows = examples.read(starts[name], request.shard_size)
+            if (request.out / index_file(name)).exists():
+                progress.update(sum(row.encoded.n_tokens for row in rows))
+            else:
+                _fill(Shard(workspace, name, rows, layers), rows, backward(), progress.update)
+
+        workspace.share({name: partial(complete, name) for name in starts})
         progress.close()
 
         with workspace.lock():

@@ -1,7 +1,7 @@
 """Records each checkpoint's responses. Several workers may share a folder: each claims a checkpoint at a time."""
 
 import gc
-import time
+from functools import partial
 
 from tqdm import tqdm
 
@@ -15,8 +15,6 @@ from bald_kit.runtime.wanted import describe_changes, refuse_resume
 from bald_verify.runtime.cohort import Run, shared_settings
 from bald_verify.strict_json import JsonObject
 from bald_verify.terminal import note
-
-_POLL_SECONDS = 0.25
 
 
 def _identity(run: Run) -> JsonObject:
@@ -93,16 +91,6 @@ def infer(job: Job) -> None:
     plan = make_plan(job)
     for planned in plan.checkpoints:
         _checked_journal(job, planned)
-    worker, pending = _Worker(job, plan), list(plan.checkpoints)
-    # Every unfinished checkpoint is tried in turn, so a dead worker's is taken over while a slow one's is still held.
-    announced = 0
-    while pending:
-        for planned in list(pending):
-            with job.workspace.lock(f"checkpoint-{planned.run.model_id}", wait=False) as claimed:
-                if claimed:
-                    worker.complete(planned)
-                    pending.remove(planned)
-        if pending and len(pending) != announced:
-            note(f"waiting for other workers to finish {', '.join(planned.run.model_id for planned in pending)}")
-            announced = len(pending)
-        time.sleep(_POLL_SECONDS if pending else 0)
+    worker = _Worker(job, plan)
+    tasks = {planned.run.model_id: partial(worker.complete, planned) for planned in plan.checkpoints}
+    job.workspace.share(tasks, lock_prefix="checkpoint-")

@@ -1,11 +1,12 @@
 """The recipe of a runtime release. Whatever is left out takes the published release's value."""
 
+import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from bald_kit.engine.settings import Dtype, Engine
+from bald_kit.engine.settings import Device, Dtype, Engine
 from bald_kit.recipes import Loaded, Name, Table, load_recipe
 from bald_kit.runtime.training_recipe import Training
 from bald_verify.runtime.policy import Conflict, OnLength, Policy, Role
@@ -57,7 +58,7 @@ class Inputs(Table):
 class Generation(Table):
     engine: Engine = "fast"
     dtype: Dtype | None = None  # by the device
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
     batch_size: int = Field(default=16, ge=1)
     max_new_tokens: int = Field(default=512, ge=1)
     seed: int = Field(default=42, ge=0, lt=2**32)
@@ -105,8 +106,12 @@ def load_runtime_recipe(name_or_path: str) -> Loaded[RuntimeRecipe]:
     return loaded
 
 
-def weights_source(loaded: Loaded[RuntimeRecipe], written: str) -> str | Path:
-    """A folder, or a hub id where the text is `owner/name` and no folder `owner` lies beside the recipe."""
-    path = loaded.resolve(written)
+def hub_id_or_folder(written: str, start: Path) -> str | Path:
+    """A hub id where the text is `owner/name` and no folder `owner` lies in `start`; else a folder from there."""
+    path = start / os.path.expanduser(written)
     is_hub_id = written.count("/") == 1 and not written.startswith((".", "/", "~")) and not path.parent.exists()
     return written if is_hub_id else path
+
+
+def weights_source(loaded: Loaded[RuntimeRecipe], written: str) -> str | Path:
+    return hub_id_or_folder(written, loaded.path.parent)

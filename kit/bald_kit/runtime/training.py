@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from bald_kit.chat_examples import Encoded, shared_length
 from bald_kit.chat_files import ChatRow, read_chats
@@ -16,6 +16,7 @@ from bald_kit.engine.hardware import (
 )
 from bald_kit.engine.models import LoadedBase
 from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.engine.settings import Device
 from bald_kit.engine.snapshots import Snapshot
 from bald_kit.finished import AlreadyFinished
 from bald_kit.runtime.training_loop import adapter_files, fit, new_adapter
@@ -72,7 +73,7 @@ def _check_intact(folder: Path) -> None:
             raise CheckFailed(f"{folder / name} is missing or has changed since it was trained; give a new --out")
 
 
-def train(job: Job, requested_device: Literal["auto", "cpu", "cuda"] = "auto") -> float | None:
+def train(job: Job, requested_device: Device = "auto") -> float | None:
     """The last epoch's mean loss, or None if the folder already held this very adapter."""
     device = pick_device(requested_device)
     dtype = job.settings.dtype or default_dtype(device)

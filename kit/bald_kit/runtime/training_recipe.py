@@ -1,9 +1,8 @@
 """The optional `[training]` table of a runtime recipe."""
 
-from typing import Literal
-
 from pydantic import Field
 
+from bald_kit.engine.settings import Dtype
 from bald_kit.recipes import Table
 
 
@@ -18,4 +17,4 @@ class Training(Table):
     batch_size: int = Field(default=4, ge=1)
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
     seed: int = Field(default=42, ge=0, lt=2**63)
-    dtype: Literal["float32", "bfloat16"] | None = None  # of the frozen base; the adapter is always float32
+    dtype: Dtype | None = None  # of the frozen base; the adapter is always float32

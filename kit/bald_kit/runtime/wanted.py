@@ -1,7 +1,7 @@
 """Each checkpoint as the user asks for it, and whether a recorded run is what was asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,7 +19,7 @@ from bald_verify.strict_json import JsonObject, differences
 if TYPE_CHECKING:
     from bald_kit.engine.snapshots import Snapshot
 
-SETTABLE = ("base", "base_revision", "adapter", "adapter_revision")
+_SETTABLE = ("base", "base_revision", "adapter", "adapter_revision")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -30,15 +30,20 @@ class Wanted(NamedTuple):
     recorded: Recorded | None  # the checkpoint of this id in the release whose inputs are reused
 
 
+def read_target(target: str, ids: Collection[str]) -> tuple[str, str]:
+    """The checkpoint id and the key of `--set ID.KEY`."""
+    id_, _, key = target.rpartition(".")
+    if id_ not in ids or key not in _SETTABLE:
+        raise UnusableInput(
+            f"--set {target}: write ID.KEY, with ID among {', '.join(ids)} and KEY among {', '.join(_SETTABLE)}"
+        )
+    return id_, key
+
+
 def _changed(loaded: Loaded[RuntimeRecipe], changes: Sequence[tuple[str, str]]) -> list[Checkpoint]:
     checkpoints = {checkpoint.id: checkpoint for checkpoint in loaded.recipe.checkpoints}
     for target, value in changes:
-        id_, _, key = target.rpartition(".")
-        if id_ not in checkpoints or key not in SETTABLE:
-            raise UnusableInput(
-                f"--set {target}: write ID.KEY, with ID among {', '.join(checkpoints)} "
-                f"and KEY among {', '.join(SETTABLE)}"
-            )
+        id_, key = read_target(target, checkpoints)
         if key in ("base", "adapter") and Path(value).is_dir():
             value = str(Path(value).absolute())  # typed from here, not from the recipe's folder
         checkpoints[id_] = checkpoints[id_].model_copy(update={key: value})

@@ -5,7 +5,8 @@ last and in one step: with it the folder is finished, and without it the same co
 """
 
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +28,7 @@ from bald_verify.strict_json import differences, dump_document, loads
 from bald_verify.terminal import note
 from bald_verify.verifier import verify
 
+_POLL_SECONDS = 0.25
 _HARMLESS = CLUTTER_FILES | {".cache", "lost+found"}
 
 
@@ -112,6 +114,22 @@ class Workspace:
         except OSError:
             self._stop_if_finished()  # the process that publishes removes the lock files' folder
             raise
+
+    def share(self, tasks: Mapping[str, Callable[[], object]], lock_prefix: str = "") -> None:
+        """Runs each task under a lock of its own, beside any other workers. A task skips what is already done.
+
+        The held ones are tried in turn, so a dead worker's is taken over while a slow one's is still held.
+        """
+        pending, announced = dict(tasks), 0
+        while pending:
+            for name in list(pending):
+                with self.lock(lock_prefix + name, wait=False) as claimed:
+                    if claimed:
+                        pending.pop(name)()
+            if pending and len(pending) != announced:
+                note(f"waiting for other workers to finish {', '.join(pending)}")
+                announced = len(pending)
+            time.sleep(_POLL_SECONDS if pending else 0)
 
     def journal(self, name: str) -> Journal:
         return Journal(self.work / f"{name}.jsonl")

@@ -1,15 +1,13 @@
 """What the user asks of a replay, checked before any model is loaded. Imports no torch."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from bald_kit.engine.settings import Dtype
+from bald_kit.engine.settings import Device, Dtype
 from bald_kit.recipes import Loaded
-from bald_kit.runtime.recipe import RuntimeRecipe
-from bald_kit.runtime.wanted import SETTABLE, wanted_checkpoints
+from bald_kit.runtime.recipe import RuntimeRecipe, hub_id_or_folder
+from bald_kit.runtime.wanted import read_target, wanted_checkpoints
 from bald_verify.errors import UnusableInput
 from bald_verify.runtime.reader import RuntimeRelease
 
@@ -24,7 +22,7 @@ class Request:
     only: Sequence[str] = ()  # checkpoint ids; none means all
     sample: int | None = None
     seed: int | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
     dtype: Dtype | None = None
     tolerance: float | None = None
 
@@ -34,12 +32,7 @@ class Request:
             if model_id not in known:
                 raise UnusableInput(f"--checkpoint {model_id}: the release's checkpoints are {', '.join(known)}")
         for target, _ in self.changes:
-            model_id, _, key = target.rpartition(".")
-            if model_id not in known or key not in SETTABLE:
-                raise UnusableInput(
-                    f"--set {target}: write ID.KEY, with ID among {', '.join(known)} "
-                    f"and KEY among {', '.join(SETTABLE)}"
-                )
+            read_target(target, known)
         for root in self.roots:
             if not root.is_dir():
                 raise UnusableInput(f"--checkpoint-root {root} is not a folder")
@@ -58,7 +51,6 @@ class Request:
                 if source and not moved:
                     given[wanted.checkpoint.id, part] = source
         for target, value in self.changes:
-            model_id, _, key = target.rpartition(".")
-            hub_id = value.count("/") == 1 and not value.startswith((".", "/", "~")) and not Path(value).parent.exists()
-            given[model_id, key] = value if hub_id or key.endswith("_revision") else Path(os.path.expanduser(value))
+            model_id, key = read_target(target, self.release.checkpoints)
+            given[model_id, key] = value if key.endswith("_revision") else hub_id_or_folder(value, Path())
         return given
