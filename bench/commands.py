@@ -8,13 +8,10 @@ tiny random models, so their times show the kit's own work and not a real model'
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 
-from processes import best, build
-
-KIT = [sys.executable, "-m", "bald_kit"]
+from processes import KIT, best, build, print_growth
 
 
 def prepare(folder: Path, scale: int) -> None:
@@ -60,11 +57,8 @@ def main() -> None:
     scales = parser.parse_args().scales
     commands = {name: ([*KIT, *line.split()], 0) for name, line in COMMANDS.items()}
     with tempfile.TemporaryDirectory() as scratch:
-        runs = [best(commands, 1, build(prepare, Path(scratch, str(scale)), scale)) for scale in scales]
-    print(" " * 18 + "".join(f"{250 * scale:>13,} inputs" for scale in scales) + "   growth")
-    for name in commands:
-        cells = "".join(f"{run[name][0]:9.2f} s {run[name][1]:5.0f} MB" for run in runs)
-        print(f"{name:<18}{cells}{runs[-1][name][0] / runs[0][name][0]:8.1f}x")
+        runs = {f"{250 * n:,} inputs": best(commands, 1, build(prepare, Path(scratch, str(n)), n)) for n in scales}
+    print_growth(runs)
 
 
 if __name__ == "__main__":

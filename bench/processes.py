@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+KIT = [sys.executable, "-m", "bald_kit"]
 sys.path.insert(0, str(ROOT / "tests"))
 
 
@@ -39,3 +40,12 @@ def best(commands: dict[str, tuple[list, int]], repeats: int, cwd: Path) -> dict
             if (ended := os.waitstatus_to_exitcode(status)) != expected:
                 raise SystemExit(f"{name} ended with status {ended}, not {expected}\n{said}")
     return {name: (min(s for s, _ in own), max(m for _, m in own)) for name, own in runs.items()}
+
+
+def print_growth(runs: dict[str, dict[str, tuple[float, float]]]) -> None:
+    """`runs` has the result of `best` at each size, smallest first."""
+    results = list(runs.values())
+    print(" " * 20 + "".join(f"{size:>20}" for size in runs) + "   growth")
+    for name in results[0]:
+        cells = "".join(f"{run[name][0]:9.2f} s {run[name][1]:5.0f} MB" for run in results)
+        print(f"{name:<20}{cells}{results[-1][name][0] / results[0][name][0]:8.1f}x")
