@@ -3,6 +3,7 @@
 import codecs
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -184,3 +185,32 @@ def test_a_store_written_by_other_code_opens_without_torch(tmp_path):
     np.save(tmp_path / "shard07/full_grad_L5.npy", np.ones((1, 2), np.float16))
     with pytest.raises(Malformed, match="does not fit"):
         GradStore(tmp_path).bundle_vectors([["a"]], 5)
+
+
+@pytest.mark.parametrize("form", ["float16", "fortran", "float32", "big-endian", "zipped"])
+def test_sums_are_exact_however_the_rows_were_saved(tmp_path, form):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    rows = np.random.default_rng(0).permutation(halves[np.isfinite(halves)]).reshape(2, 4, -1)
+    saved = {"fortran": np.asfortranarray, "float32": np.float32, "big-endian": lambda m: m.astype(">f2")}
+    for shard, its_rows in enumerate(rows):
+        (folder := tmp_path / "store" / f"shard{shard}").mkdir(parents=True)
+        columns = {"row": range(4), "doc_id": [f"{shard}{n}" for n in range(4)], "n_label": [1] * 4}
+        pq.write_table(pa.table(columns | {"norm_full_grad_L0": np.float32([3] * 4)}), folder / "index.parquet")
+        np.save(folder / "full_grad_L0.npy", saved.get(form, np.asarray)(its_rows))
+    path = shutil.make_archive(tmp_path / "z", "zip", tmp_path / "store") if form == "zipped" else tmp_path / "store"
+    store, wide = GradStore(path), np.float32(rows)
+    sums = store.bundle_vectors([["13", "00"], [], *([doc] for doc in store.doc_ids)], 0)["tokensum"]
+    assert np.array_equal(sums, [3 * wide[0, 0] + 3 * wide[1, 3], 0 * wide[0, 0], *3 * wide.reshape(8, -1)])
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 20, -2])
+def test_a_cut_off_matrix_is_named_with_or_without_a_manifest(tmp_path, store, kept_bytes):
+    copy = shutil.copytree(store, tmp_path / "store")
+    matrix = copy / "shard1" / "full_grad_L0.npy"
+    matrix.write_bytes(matrix.read_bytes()[:kept_bytes])
+    for error in (CheckFailed, Malformed):
+        opened = GradStore(copy)
+        for _ in range(2):
+            with pytest.raises(error, match=r"shard1/full_grad_L0\.npy"):
+                opened.bundle_vectors([opened.doc_ids], 0)
+        (copy / "store_manifest.json").unlink(missing_ok=True)

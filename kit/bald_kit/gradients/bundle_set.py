@@ -62,4 +62,5 @@ def reader_vectors(
     store: GradStore, bundles: Sequence[Listed], layer: int
 ) -> tuple[NDArray[np.float16], NDArray[np.float32]]:
     """Unit rows and norms of the negated sums: the direction in which training would move the activations."""
-    return split_norms(-store.bundle_vectors([bundle.doc_ids for bundle in bundles], layer)["tokensum"])
+    sums = store.bundle_vectors([bundle.doc_ids for bundle in bundles], layer)["tokensum"]
+    return split_norms(np.negative(sums, out=sums))

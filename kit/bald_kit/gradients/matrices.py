@@ -1,6 +1,7 @@
 """Vectors as the store and the reader folder keep them: float16 unit rows, with float32 norms beside them."""
 
 import io
+import os
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,25 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from bald_verify.errors import Malformed
-from bald_verify.files import Files
+from bald_verify.files import Files, Folder
+
+_ROWS_AT_ONCE = 32  # their float64 copies stay in the cache
+_EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def split_norms(vectors: NDArray[np.float32]) -> tuple[NDArray[np.float16], NDArray[np.float32]]:
     """Along the last axis. A zero vector stays zero."""
-    norms = np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        return (vectors / np.where(norms > 0, norms, 1)).astype(np.float16), norms[..., 0].astype(np.float32)
+    units, norms = np.empty(vectors.shape, np.float16), np.empty(vectors.shape[:-1], np.float32)
+    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(vectors), _ROWS_AT_ONCE)):
+        lengths = np.linalg.norm(vectors[rows].astype(np.float64), axis=-1, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            units[rows], norms[rows] = vectors[rows] / np.where(lengths > 0, lengths, 1), lengths[..., 0]
+    return units, norms
+
+
+def as_float32(row: NDArray[Any]) -> NDArray[np.float32]:
+    """Looking a float16 up is twice as fast as numpy's cast."""
+    return _EVERY_HALF.take(row.view(np.uint16), mode="wrap") if row.dtype == np.float16 else row.astype(np.float32)
 
 
 def npy_bytes(matrix: NDArray[Any]) -> bytes:
@@ -32,10 +44,14 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 
 def read_matrix(files: Files, name: str, where: str) -> NDArray[Any]:
+    """A folder's file is mapped, so that only the rows that are used are read."""
     try:
         with files.open(name) as stream:
-            matrix: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, EOFError, MemoryError, Malformed) as error:
+            if isinstance(files, Folder):
+                matrix: NDArray[Any] = np.asarray(np.lib.format.open_memmap(os.fsdecode(stream.name), mode="r"))
+            else:
+                matrix = np.lib.format.read_array(stream, allow_pickle=False)
+    except (ValueError, EOFError, MemoryError, OverflowError, Malformed) as error:
         raise Malformed(f"{where}: cannot read {name} ({error}); copy it again") from None
     if matrix.ndim != 2 or matrix.dtype.kind != "f":
         raise Malformed(f"{where}: {name} is {matrix.dtype} {matrix.shape}, expected a matrix of floats")

@@ -24,27 +24,33 @@ class Scores(NamedTuple):
     norm_only: float
 
 
-def _unit(rows: Array) -> Array:
-    unit: Array = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-    return unit
+def _lengths(rows: Array) -> Array:
+    lengths: Array = np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-12)
+    return lengths
 
 
-def _class_means(rows: Array, labels: Array) -> Array:
-    weights = 1 / np.bincount(labels).astype(rows.dtype)
-    means: Array = csr_array((weights[labels], (labels, np.arange(len(labels))))) @ rows
+def _class_means(rows: Array, labels: Array, known: Array) -> Array:
+    """Of the known rows, which are not copied."""
+    classes, weights = labels[known], 1 / np.bincount(labels[known]).astype(rows.dtype)
+    means: Array = csr_array((weights[classes], (classes, np.flatnonzero(known))), (len(weights), len(rows))) @ rows
     return means
 
 
-def _cosines(known: Array, labels: Array, unseen: Array) -> Array:
+def _cosines(rows: Array, labels: Array, known: Array) -> Array:
     """[unseen, class], once the direction that all known bundles share is taken out."""
-    centre = known.mean(axis=0)
-    cosines: Array = _unit(unseen - centre) @ _unit(_class_means(known, labels) - centre).T
+    means, unseen = _class_means(rows, labels, known), rows[~known]
+    centre = (np.bincount(labels[known]) / known.sum()).astype(rows.dtype) @ means
+    means -= centre
+    unseen -= centre
+    cosines: Array = unseen @ means.T
+    cosines /= _lengths(means)
+    cosines /= _lengths(unseen)[:, None]
     return cosines
 
 
-def _closeness(known: Array, labels: Array, unseen: Array) -> Array:
+def _closeness(rows: Array, labels: Array, known: Array) -> Array:
     """The same for a single column, the logarithm of the norm."""
-    closeness: Array = -np.abs(unseen - _class_means(known, labels).T)
+    closeness: Array = -np.abs(rows[~known] - _class_means(rows, labels, known).T)
     return closeness
 
 
@@ -72,7 +78,7 @@ class Identification:
         folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
         right = np.zeros(len(labels))
         for unseen in (folds == fold for fold in np.unique(folds)):
-            right[unseen] = similarity(rows[~unseen], labels[~unseen], rows[unseen]).argmax(axis=1) == labels[unseen]
+            right[unseen] = similarity(rows, labels, ~unseen).argmax(axis=1) == labels[unseen]
         return float(np.mean(np.bincount(labels, right) / np.bincount(labels)))
 
 
@@ -98,9 +104,8 @@ class Detection:
         return labels
 
     def score(self, rows: Array, labels: Array, similarity: Similarity) -> float:
-        known = self._known
-        likeness = similarity(rows[known], labels[known], rows[~known])
-        return float(roc_auc_score(labels[~known], likeness[:, 1] - likeness[:, 0]))
+        likeness = similarity(rows, labels, self._known)
+        return float(roc_auc_score(labels[~self._known], likeness[:, 1] - likeness[:, 0]))
 
 
 Task = Identification | Detection

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bald_kit.gradients.layers import require_layers
-from bald_kit.gradients.matrices import read_matrix, read_table
+from bald_kit.gradients.matrices import as_float32, read_matrix, read_table
 from bald_verify.errors import CheckFailed, Malformed, UnusableInput
 from bald_verify.files import open_files
 from bald_verify.gradients.layout import index_file, layer_file, norm_column
@@ -54,7 +55,7 @@ class GradStore:
 
         self.doc_ids: list[str] = column("doc_id").tolist()
         self._position = {doc: position for position, doc in reversed(list(enumerate(self.doc_ids)))}
-        self._shard_of = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        self._shard_of = [shard for shard, table in enumerate(tables) for _ in range(len(table))]
         self._row, self._n_label = column("row").astype(np.int64), column("n_label").astype(np.int64)
         self._norms = {layer: column(norm_column(layer)).astype(np.float32) for layer in self.layers}
 
@@ -79,26 +80,26 @@ class GradStore:
         if list(weightings) != ["tokensum"]:
             raise UnusableInput(f'weightings is {quote(weightings)}; the only one is ["tokensum"]')
         require_layers([layer], self.layers, self.path)
-        positions = self._positions(doc for docs in doc_lists for doc in docs)
-        owners = np.repeat(np.arange(len(doc_lists)), [len(docs) for docs in doc_lists])
-        shard_of, sums = self._shard_of[positions], None
-        for shard in np.unique(shard_of).tolist() or [0]:
-            name = self._checked(layer_file(self._shards[shard], layer))
+        by_shard: dict[int, list[tuple[int, int]]] = {}
+        for owner, docs in enumerate(doc_lists):
+            for position in self._positions(docs):
+                by_shard.setdefault(self._shard_of[position], []).append((owner, position))
+        shards, norms, sums = sorted(by_shard) or [0], self._norms[layer], None
+        names = self._all_checked([layer_file(self._shards[shard], layer) for shard in shards])
+        for shard, name in zip(shards, names, strict=True):
             units = read_matrix(self._files, name, self.path)
             sums = np.zeros((len(doc_lists), units.shape[1]), np.float32) if sums is None else sums
-            here = positions[shard_of == shard]
-            rows = self._row[here]
-            if units.shape[1] != sums.shape[1] or ((rows < 0) | (rows >= len(units))).any():
-                raise Malformed(f"{self.path}: {name} has the shape {units.shape}, which does not fit the indexes")
-            for owner, row, norm in zip(owners[shard_of == shard], rows, self._norms[layer][here], strict=True):
-                sums[owner] += units[row].astype(np.float32) * norm
+            for owner, position in by_shard.get(shard, ()):
+                if units.shape[1] != sums.shape[1] or not 0 <= (row := self._row[position]) < len(units):
+                    raise Malformed(f"{self.path}: {name} has the shape {units.shape}, which does not fit the indexes")
+                sums[owner] += as_float32(units[row]) * norms[position]
         if sums is None or not np.isfinite(sums).all():
             raise Malformed(f"{self.path}: layer {layer} holds NaN or infinity; extract the gradients again")
         return {"tokensum": sums}
 
-    def _positions(self, doc_ids: Iterable[str]) -> NDArray[np.int64]:
+    def _positions(self, doc_ids: Iterable[str]) -> list[int]:
         try:
-            return np.fromiter((self._position[doc] for doc in doc_ids), np.int64)
+            return [self._position[doc] for doc in doc_ids]
         except KeyError as error:
             raise UnusableInput(
                 f"{self.path} has no example with the doc_id {quote(error.args[0])}; "
@@ -108,8 +109,16 @@ class GradStore:
     def _checked(self, name: str) -> str:
         if self._digest and name not in self._listed:
             raise CheckFailed(f"{self.path}: {name} is not in {GRADIENTS.manifest}")
-        if name in self._unchecked:
-            if name not in self._files or self._files.sha256(name) != self._unchecked[name].sha256:
+        if entry := self._unchecked.get(name):
+            if name not in self._files or self._files.sha256(name) != entry.sha256:
                 raise CheckFailed(f"{self.path}: {name} is missing or differs from {GRADIENTS.manifest}; copy it again")
-            del self._unchecked[name]
+            self._unchecked.pop(name, None)
         return name
+
+    def _all_checked(self, names: list[str]) -> Iterator[str]:
+        """Later files are hashed on other cores while the caller uses the earlier ones."""
+        if self._unchecked.keys().isdisjoint(names):
+            yield from map(self._checked, names)
+        else:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                yield from pool.map(self._checked, names)
