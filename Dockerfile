@@ -15,6 +15,16 @@ WORKDIR /opt/bald-kit
 ENTRYPOINT ["bald-kit"]
 CMD ["verify"]
 
+# Before the others, since the builder without BuildKit makes every stage up to its --target.
+FROM base AS verifier
+COPY --from=source /src/docker/entrypoint.py /usr/local/bin/bald-kit
+COPY --from=source /src/verify verify
+COPY --from=source /src/seeds/releases seeds/releases
+COPY --from=source /src/RELEASE.md .
+# The base ships no bytecode for the standard library; this writes what the verifier imports.
+RUN bald-kit verify --help > /dev/null
+USER 65532:65532
+
 # Any --user works: that user has no entry in /etc/passwd, so it is given a name, a home and a cache.
 FROM base AS environment
 RUN python3 -m venv /opt/venv && mkdir -m 1777 /cache
@@ -40,11 +50,4 @@ VOLUME /cache
 USER 65532:65532
 
 # Last, and so the default.
-FROM base AS verifier
-COPY --from=source /src/docker/entrypoint.py /usr/local/bin/bald-kit
-COPY --from=source /src/verify verify
-COPY --from=source /src/seeds/releases seeds/releases
-COPY --from=source /src/RELEASE.md .
-# The base ships no bytecode for the standard library; this writes what the verifier imports.
-RUN bald-kit verify --help > /dev/null
-USER 65532:65532
+FROM verifier

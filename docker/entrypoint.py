@@ -2,6 +2,7 @@
 """`bald-kit` in the images. They have no /data of their own, so that a mount there shows, even an empty one."""
 
 import os
+import re
 import signal
 import sys
 
@@ -13,16 +14,21 @@ from bald_verify import cli  # noqa: E402
 from bald_verify.errors import UnusableInput  # noqa: E402
 from bald_verify.terminal import note  # noqa: E402
 
-_AS_YOURSELF = 'add --user "$(id -u):$(id -g)"'
+_AS_YOURSELF = (
+    'add --user "$(id -u):$(id -g)" (with a rootless engine, --user 0), '
+    "and under SELinux also --security-opt label=disable"
+)
 
 
 def _enter_mount() -> str | None:
     """Apptainer and `--workdir` start somewhere else, and then that folder counts."""
-    if os.getcwd() != KIT or not os.path.lexists(MOUNT):
+    # By its name: SELinux and FUSE can refuse even a stat, and the examples must not pass in such a mount's place.
+    if os.getcwd() != KIT or os.path.basename(MOUNT) not in os.listdir("/"):
         return None
-    if not os.access(MOUNT, os.R_OK):
+    is_folder = os.path.isdir(MOUNT)
+    if not os.access(MOUNT, os.R_OK | os.X_OK if is_folder else os.R_OK):
         raise UnusableInput(f"user {os.getuid()} may not read {MOUNT}; {_AS_YOURSELF}")
-    if os.path.isdir(MOUNT):
+    if is_folder:
         os.chdir(MOUNT)
     return MOUNT
 
@@ -30,6 +36,8 @@ def _enter_mount() -> str | None:
 def _only_verify(command: str) -> int:
     if command in ("-h", "--help"):
         return cli.main([command])
+    if not re.fullmatch("[a-z][a-z-]*", command):
+        raise UnusableInput(f"`{command}` is not a command; write `verify` before it")
     image = "reference" if command == "reference" else "gpu"
     raise UnusableInput(
         f"this image runs only `verify`. For `{command}`, use the {image} image: "

@@ -75,12 +75,29 @@ def test_a_mount_that_is_no_release_never_passes(verifier, tmp_path):
     assert verifier("verify", flags=mount(tmp_path / "empty")).returncode == 2
 
 
-def test_a_private_folder_gets_the_remedy_and_the_remedy_works(verifier, release):
-    release.chmod(0o700)
+@pytest.mark.parametrize("mode", [0o700, 0o744])
+def test_a_private_folder_gets_the_remedy_and_the_remedy_works(verifier, release, mode):
+    release.chmod(mode)
     done = verifier("verify", flags=mount(release))
     assert done.returncode == 2
     assert "add --user" in done.stderr
     assert verifier("verify", flags=(*mount(release), "--user", os.getuid())).returncode == 0
+
+
+def test_a_mount_that_cannot_even_be_looked_at_is_not_taken_for_no_mount(verifier, release):
+    if os.getuid() or not shutil.which("bindfs") or run("bindfs", "--no-allow-other", release, release).returncode:
+        pytest.skip("no FUSE mount was tried: that needs root, bindfs and /dev/fuse")
+    try:
+        done = verifier("verify", flags=mount(release))
+    finally:
+        succeed("umount", release)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "may not read /data" in done.stderr
+
+
+@pytest.mark.parametrize("word", ["--json", "/data"])
+def test_a_forgotten_verify_is_not_sent_to_the_gpu_image(verifier, word):
+    assert verifier(word).stderr.endswith("write `verify` before it\n")
 
 
 @pytest.mark.parametrize(("command", "image"), [("generate", "gpu"), ("reference", "reference")])
