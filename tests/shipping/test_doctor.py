@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import torch
 from bald_kit.doctor.gpus import Driver, Gpu, TorchBuild, kernels_for, obstacles
 from bald_kit.engine.hardware import describe_software, pick_device
 from bald_verify.errors import UnusableInput
-from support.clones import ROOT, damage
+from support.clones import ROOT, damage, succeed
 from support.commands import bald_kit
 from support.published_runtime import published_release, write_manifest
 
@@ -71,6 +72,14 @@ def test_an_old_driver_and_an_old_gpu_are_each_named_once(nvidia_smi):
     assert status == 1
     assert out.count("the driver is 535.183.01, and CUDA 13.0 needs 580 or newer") == 1
     assert out.count("has no kernels for Tesla V100-SXM2-16GB") == 1
+
+
+@needs_cuda_build
+def test_a_command_leaves_torch_no_product_to_compile_on_the_gpu(monkeypatch):
+    monkeypatch.delenv("TORCH_DISABLE_NATIVE_JIT", raising=False)
+    code = "from bald_kit.cli import main; main(['doctor']); import torch; print(torch._C._dispatch_dump('aten::bmm'))"
+    (kernel,) = [line for line in succeed(sys.executable, "-c", code).stdout.splitlines() if line.startswith("CUDA:")]
+    assert "RegisterCUDA" in kernel
 
 
 def test_a_cpu_build_beside_a_gpu_is_named():

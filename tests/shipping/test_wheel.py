@@ -7,7 +7,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from bald_verify import verify
-from support.clones import ROOT, succeed
+from support.clones import ROOT, run, succeed
 
 
 def build(folder, version):
@@ -42,6 +42,12 @@ def test_the_wheel_finds_its_own_recipes_and_lock_from_any_folder(installed, tmp
     code = "from bald_kit import locks, seeds; print(seeds.SEEDS, locks.lock_digest().count(':'))"
     done = succeed(sys.executable, "-c", code, cwd=tmp_path, PYTHONPATH=installed)
     assert done.stdout == f"{installed}/bald_kit/data/seeds 1\n"
+
+
+def test_bundles_asks_for_its_own_extra_and_not_for_torch(tmp_path):
+    code = "import sys; sys.modules['pyarrow'] = None; from bald_kit.cli import main; main()"
+    done = run(sys.executable, "-c", code, "bundles", "build", "demo", "--out", tmp_path)
+    assert done.stderr.endswith("pip install '.[bundles]'\n")
 
 
 def test_an_editable_install_holds_no_copy_that_could_go_stale(tmp_path):

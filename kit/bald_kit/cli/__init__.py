@@ -41,7 +41,7 @@ COMMANDS = {
         "build or refetch a nominal reference",
         {"reference": ("huggingface_hub", "openai"), "token-counts": ("jinja2", "safetensors", "transformers")},
     ),
-    "bundles": Command("all", "build or probe behaviour bundles"),
+    "bundles": Command("bundles", "build or probe behaviour bundles"),
     "gradients": Command("generate", "store the activation gradients of chat examples"),
     "reader-dir": Command("generate", "write a reader folder from bundles and their gradients"),
     "export": Command("", "write only what a detector may see"),
@@ -79,6 +79,9 @@ def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int
 def main(argv: Sequence[str] | None = None) -> int:
     # By default torch's threads spin while they wait, which is ruinous when other work shares the cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Or torch compiles a Triton kernel for some products on a GPU, and crashes where it cannot: without a C compiler or
+    # Python's headers, on NixOS, or in a read-only container.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="bald-kit", description="Build and prove datasets for auditing backdoored language models."
