@@ -19,7 +19,7 @@ link_driver() {
     real=$("$coreutils/realpath" "$1/libcuda.so.1")
     links=$cache/driver/${real//[^A-Za-z0-9.]/_}
     "$coreutils/mkdir" -p "$links"
-    for library in "$1"/libcuda.so* "$1"/libnvidia-*.so*; do
+    for library in "$1"/libcuda.so* "$1"/libnvidia-*.so* "$1"/libdxcore.so; do # the last is WSL's way to the GPU
         if [[ -e $library && ! -e $links/${library##*/} ]]; then
             "$coreutils/ln" -sf "$library" "$links"
         fi

@@ -5,7 +5,8 @@
 #   sbatch --array=1-4 generate.sbatch RECIPE --out DIR [any other option of `bald-kit generate`]
 #
 # Options given to sbatch replace those below. Submit the same line again to resume.
-# BALD_KIT is the command, if `bald-kit` is not on PATH: "/shared/venv/bin/bald-kit", "apptainer run --nv kit.sif".
+# BALD_KIT is the command, if `bald-kit` is not on PATH: "/shared/venv/bin/bald-kit", or
+# "apptainer run --nv --bind /shared,/shared/models:/cache kit.sif".
 #
 #SBATCH --job-name=bald-kit
 #SBATCH --array=1-2

@@ -130,7 +130,7 @@ def test_generate_wants_a_gpu_unless_told_otherwise(nix):
 
 
 def test_of_the_hosts_libraries_only_the_drivers_are_reachable(nix, tmp_path):
-    driver = {"libcuda.so.580.1", "libcuda.so.1", "libnvidia-ptxjitcompiler.so.1"}
+    driver = {"libcuda.so.580.1", "libcuda.so.1", "libnvidia-ptxjitcompiler.so.1", "libdxcore.so"}
     for name in (*driver, "libc.so.6", "libstdc++.so.6"):
         (tmp_path / name).touch()
     _, seen = nix.witness("generate", "--help", BALD_KIT_DRIVER_DIR=tmp_path, LD_LIBRARY_PATH="/host/lib")
