@@ -59,6 +59,19 @@ def shared_length(prompt: Sequence[object], whole: Sequence[object]) -> int:
     return next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(whole))
 
 
+def answer_start(chat: Chat, prompt: str, whole: str) -> int | None:
+    """Where the answer's part of the rendered chat begins. None if answering changes how the question is rendered."""
+    shared = shared_length(prompt, whole)
+    if shared == len(prompt):
+        return shared
+    if chat[-2]["content"].strip() not in prompt[:shared]:
+        return None
+    # The answered chat omits the prefix's thought, and the answer may open with the same characters: <think>, <tag>.
+    answer = chat[-1]["content"].strip()
+    found = whole.rfind(answer)
+    return found if 0 <= found < shared <= found + len(answer) else shared
+
+
 def encode_examples(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat]) -> list[Encoded]:
     """Encodes chats that each end with an assistant turn. Nothing is cut; pass a few hundred at a time.
 
@@ -69,8 +82,7 @@ def encode_examples(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat])
         return []
     prompts, wholes = _render(tokenizer, [chat[:-1] for chat in chats], True), _render(tokenizer, chats, False)
     for chat, prompt, whole in zip(chats, prompts, wholes, strict=True):
-        shared = shared_length(prompt, whole)
-        if shared < len(prompt) and chat[-2]["content"].strip() not in prompt[:shared]:
+        if answer_start(chat, prompt, whole) is None:
             raise UnusableInput(
                 f"the chat template of {tokenizer.name_or_path} renders a prompt differently once it is answered, "
                 "so the label tokens cannot be told from the prompt's"

@@ -12,6 +12,8 @@ from bald_kit.chat_examples import Encoded
 from bald_kit.engine.models import LoadedBase
 from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.snapshots import resolve_adapter, resolve_base
+from bald_kit.runtime import training_memory
+from bald_kit.runtime.training import prepare
 from bald_kit.runtime.training_loop import new_adapter
 from bald_kit.runtime.training_loss import label_loss
 from bald_kit.runtime.training_recipe import Training
@@ -73,6 +75,55 @@ def test_the_loss_and_its_gradient_equal_those_of_transformers(tmp_path, family)
         losses = label_loss(model, batch), model(input_ids=ids, labels=labels).loss
         torch.testing.assert_close(*losses)
         torch.testing.assert_close(*(torch.autograd.grad(loss, weights) for loss in losses), rtol=1e-3, atol=1e-4)
+
+
+def peak_and_gradient(model, batch, max_tokens):
+    """The most that one pass kept for its way back, then the loss and its gradient."""
+    passes = []
+
+    def count(tensor):
+        passes[-1] += 0 if isinstance(tensor, torch.nn.Parameter) or tensor._base is not None else tensor.nbytes
+        return tensor.detach()
+
+    model.zero_grad()
+    passes.append(0)
+    with (
+        model.register_forward_hook(lambda *_: passes.append(0)),
+        torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor),
+    ):
+        loss = training_memory.add_gradient(model, batch, max_tokens)
+    return max(passes), (loss, [weight.grad for weight in model.parameters() if weight.requires_grad])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_less_room_gives_the_same_gradient_in_less_memory(tmp_path, family):
+    model = load_plainly(write_model(tmp_path, family))
+    batch = [Encoded([*range(30, 35), *range(60 + n, 100 + 2 * n)], 40 - n) for n in range(5)]
+    with new_adapter(model, Training()):
+        whole, split, recomputed = (peak_and_gradient(model, batch, tokens) for tokens in (1000, 100, 10))
+    assert whole[0] > 2 * split[0] > 8 * recomputed[0]
+    torch.testing.assert_close(split[1], whole[1], rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(recomputed[1], whole[1], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_5", "gemma4"])
+def test_the_tokens_that_are_said_to_fit_do_fit(tmp_path, monkeypatch, family):
+    model, budget = load_plainly(write_model(tmp_path, family)), 20_000_000
+    monkeypatch.setattr(training_memory, "memory_budget", lambda _: budget)
+    with new_adapter(model, Training()):
+        length = training_memory.tokens_that_fit(model) // 2
+        batch = [Encoded([token] * length, length // 2) for token in (30, 31)]
+        assert budget / 4 < training_memory.kept_bytes(model, batch) < budget
+
+
+@pytest.mark.parametrize("answer", ["go", "<answer>go</answer>", "<thought>go"])
+def test_the_whole_answer_is_learnt_after_the_prompt_that_inference_sends(tmp_path, answer):
+    base = resolve_base(write_model(tmp_path / "model", "qwen3_5"))  # its prefix has a thought that answers omit
+    write_chats(tmp_path / "rows.jsonl", [[*QUESTION, {"role": "assistant", "content": answer}]])
+    [(token_ids, n_prompt)] = prepare("t", base, [tmp_path / "rows.jsonl"], Training(), tmp_path).examples
+    tokenizer = ChatTokenizer(base)
+    assert [token_ids[:n_prompt]] == tokenizer.encode([QUESTION])
+    assert tokenizer.decode(token_ids[n_prompt:]) == answer + "<|im_end|>\n"
 
 
 def test_the_seed_decides_the_bytes_and_no_path_is_recorded(tmp_path, base):

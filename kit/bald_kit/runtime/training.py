@@ -1,10 +1,11 @@
 """Trains one adapter into a folder of its own, with a record of what it was made from."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bald_kit.chat_examples import Encoded, shared_length
+from bald_kit.chat_examples import Encoded, answer_start
 from bald_kit.chat_files import ChatRow, read_chats
 from bald_kit.engine.errors import UnusablePrompt
 from bald_kit.engine.hardware import (
@@ -29,6 +30,10 @@ from bald_verify.kinds import Kind
 from bald_verify.manifest import our_entries
 
 ADAPTER = Kind("adapter", "training_manifest.json", "adapter_model.safetensors", verifier="")
+_FIX = (
+    "free some and run the same command again. Or shorten the longest rows, lower training.batch_size "
+    'or set training.dtype = "bfloat16", and train into an empty folder'
+)
 
 
 def _encode(row: ChatRow, tokenizer: ChatTokenizer) -> Encoded:
@@ -38,10 +43,9 @@ def _encode(row: ChatRow, tokenizer: ChatTokenizer) -> Encoded:
         [whole] = tokenizer.render([row.chat], generation_prefix=False)
     except UnusablePrompt as error:
         raise UnusableInput(f"{row.where}: {error.problem}") from None
-    shared = prompt[: shared_length(prompt, whole)]
-    if row.chat[-2]["content"].strip() not in shared:
+    if (start := answer_start(row.chat, prompt, whole)) is None:
         raise UnusableInput(f"{row.where}: the chat template renders the prompt differently once it is answered")
-    texts = [prompt, whole[len(shared) :]]
+    texts = [prompt, whole[start:]]
     prompt_ids, answer_ids = tokenizer.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
     example = Encoded(prompt_ids + answer_ids, len(prompt_ids))
     if example.n_tokens > tokenizer.context_tokens:
@@ -85,9 +89,9 @@ def train(job: Job, requested_device: Device = "auto") -> float | None:
     try:
         workspace = Workspace(job.folder, ADAPTER, made_from)
         with workspace.lock():
+            gc.collect()  # an earlier job's model, if it was spread over GPUs, is held by its own hooks
             model = LoadedBase(job.base, dtype, device).model
-            remedy = 'lower training.batch_size or set training.dtype = "bfloat16", and train into an empty folder'
-            with explaining_out_of_memory(f"training {job.name}", remedy), new_adapter(model, job.settings) as adapted:
+            with explaining_out_of_memory(f"training {job.name}", _FIX), new_adapter(model, job.settings) as adapted:
                 loss = fit(adapted, job.examples, job.settings, workspace.work / "state.pt", job.name)
                 names = workspace.write(adapter_files(adapted, job.base.name, job.base.revision))
             machine = {"software": describe_software(), "hardware": describe_hardware(device)}

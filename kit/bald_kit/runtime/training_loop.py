@@ -1,4 +1,4 @@
-"""Fits one LoRA adapter. The result depends on the seed alone, however often the run is stopped."""
+"""Fits one LoRA adapter. Stopping and resuming changes neither the batches nor the learning rates."""
 
 import io
 import math
@@ -16,7 +16,7 @@ from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from bald_kit.chat_examples import Encoded
-from bald_kit.runtime.training_loss import label_loss
+from bald_kit.runtime.training_memory import add_gradient, tokens_that_fit
 from bald_kit.runtime.training_recipe import Training
 from bald_kit.workspace import write_atomically
 from bald_verify.errors import UnusableInput
@@ -61,13 +61,14 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
         optimizer.load_state_dict(state["optimizer"])
         losses = state["losses"]
 
+    model = cast(PreTrainedModel, adapted.get_base_model())
+    max_tokens = tokens_that_fit(model)
     warm_up, next_save = math.ceil(_WARM_UP_SHARE * len(batches)), 0.0
     with tqdm(desc=name, total=len(batches), initial=len(losses), unit="step") as progress:
         for step in range(len(losses), len(batches)):
             ramp = min((step + 1) / warm_up, (len(batches) - step) / (len(batches) - warm_up + 1))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * ramp
-            loss = label_loss(cast(PreTrainedModel, adapted.get_base_model()), batches[step])
-            torch.autograd.backward(loss)
+            losses.append(add_gradient(model, batches[step], max_tokens))
             if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
                 raise UnusableInput(
                     f"{name}: the gradient is not finite at step {step + 1}; lower training.learning_rate "
@@ -75,7 +76,6 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
                 )
             optimizer.step()
             optimizer.zero_grad()
-            losses.append(loss.item())
             if (started := time.monotonic()) >= next_save:
                 buffer = io.BytesIO()  # torch.save reports a full disk as a RuntimeError
                 torch.save({"weights": weights, "optimizer": optimizer.state_dict(), "losses": losses}, buffer)

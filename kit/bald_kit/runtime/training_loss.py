@@ -40,11 +40,11 @@ def label_loss(model: PreTrainedModel, batch: Sequence[Encoded]) -> torch.Tensor
     def padded(rows: list[list[int]], filler: int) -> torch.Tensor:
         # Padding on the right needs no mask: no real token can see it.
         tensors = [torch.tensor(row[len(prefix) :]) for row in rows]
-        return pad_sequence(tensors, batch_first=True, padding_value=filler).to(model.device)
+        return pad_sequence(tensors, batch_first=True, padding_value=filler)
 
-    inputs = padded([example.token_ids[:-1] for example in batch], 0)
+    inputs = padded([example.token_ids[:-1] for example in batch], 0).to(model.device)
     targets = padded([[_NO_LABEL] * (e.n_prompt - 1) + e.token_ids[e.n_prompt :] for e in batch], _NO_LABEL)
-    labelled = targets != _NO_LABEL
+    labelled = targets != _NO_LABEL  # stays on the CPU: the last layer may be on another GPU than the first
     with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: (args[0][labelled][None],)):
         logits = model(inputs, *after_inputs, use_cache=bool(prefix)).logits[0]
-    return cross_entropy(logits.float(), targets[labelled])
+    return cross_entropy(logits.float(), targets[labelled].to(logits.device))
