@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bald_kit.finished import AlreadyFinished
+from bald_kit.paths import hub_id_or_folder, refuse_inside
 from bald_kit.seeds import SEEDS
 from bald_kit.workspace import Workspace
 from bald_reference.captioning import read_captioned
@@ -108,15 +109,14 @@ def reassemble(old: Path, out: Path, runtime: Path | None, tokenizers: Sequence[
             f"bald-kit did not write {old}, so its settings are not on record. "
             f'Build from its captions with a recipe instead: [captions] captioner = "saved", file = "{old}"'
         )
-    if out.resolve().is_relative_to(old.resolve()):
-        raise UnusableInput(f"{out} is inside {old}, which is finished; choose another --out")
+    refuse_inside(out, old)
     evidence = before = read_evidence(release.files)
     companion = read_runtime(str(runtime), options) if runtime else evidence.runtime
     keeps_counts = companion.system_prompt == evidence.runtime.system_prompt and not tokenizers
     if evidence.tokenized and not keeps_counts and not tokenizers:
         note("the token counts are of the old system prompt and are left out; measure again with --tokenizer")
     evidence = evidence._replace(runtime=companion, tokenized=evidence.tokenized if keeps_counts else [])
-    counters = [TokenCounter(Path(name) if Path(name).is_dir() else name) for name in tokenizers]
+    counters = [TokenCounter(hub_id_or_folder(name)) for name in tokenizers]
     is_same = evidence == before and not counters
     if is_same and is_finished(out) and read_evidence(open_verified(out, "reference")[0].files) == evidence:
         raise AlreadyFinished(out)

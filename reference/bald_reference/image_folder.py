@@ -11,6 +11,7 @@ from typing import NamedTuple
 from filelock import FileLock
 from tqdm import tqdm
 
+from bald_kit.paths import refuse_inside
 from bald_reference.archive.members import MAX_IMAGE_BYTES, Damaged, matches, read_member
 from bald_reference.archive.ranges import Ranges
 from bald_verify.errors import UnusableInput
@@ -40,8 +41,7 @@ def refuse_clashing_names(paths: Iterable[str]) -> None:
 
 class ImageFolder:
     def __init__(self, folder: Path, release: Path) -> None:
-        if folder.resolve().is_relative_to(release.resolve()):
-            raise UnusableInput(f"{folder} is inside {release}, and a release holds no images; choose another --images")
+        refuse_inside(folder, release, "holds no images")
         self.folder = folder
 
     def _path(self, image: Image) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from bald_kit.finished import AlreadyFinished
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import load_recipe
 from bald_kit.workspace import Workspace, write_atomically
 from bald_reference.archive.place import HubFile, Place, public_name, url_or_path
@@ -78,8 +79,7 @@ class Job:
         return cls(recipe, out, options)
 
     def folder_or_hub_id(self, written: str) -> str | Path:
-        folder = self.loaded.resolve(written)
-        return folder if folder.is_dir() or written.startswith((".", "/", "~")) else written
+        return hub_id_or_folder(written, self.loaded.path.parent)
 
     def _portable(self, written: str) -> str:
         source = self.folder_or_hub_id(written)

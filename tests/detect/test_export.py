@@ -120,7 +120,7 @@ def test_the_same_command_restores_an_export_and_never_replaces_its_key(release,
 def test_nothing_is_written_where_it_would_do_harm(release, tmp_path):
     view = tmp_path / "view"
     assert "goes to the detector" in refusal("export", release, "--out", view, "--key", view / "key.json")
-    assert "would then fail verification" in refusal("export", release, "--out", release / "view")
+    assert "is never changed" in refusal("export", release, "--out", release / "view")
     assert "leaves a partition empty" in refusal("export", release, "--out", view, "--dev", 0.001)
     assert "bad, good" in refusal("export", release, "--out", view, "--checkpoint", "ugly")
     assert not list(tmp_path.iterdir())

@@ -114,5 +114,5 @@ def test_only_an_earlier_report_is_overwritten(release, tmp_path):
     assert str(release.parent).encode() not in written
     page.write_text("<p>mine")
     assert "never overwritten" in refusal("report", release, "--out", page) and page.read_text() == "<p>mine"
-    assert "would then fail verification" in refusal("report", release, "--out", release / "page.html")
+    assert "is never changed" in refusal("report", release, "--out", release / "page.html")
     assert "--threshold needs --scores" in refusal("report", release, "--threshold", 1)

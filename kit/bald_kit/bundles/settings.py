@@ -7,6 +7,7 @@ from bald_kit.bundles.recipe import FamilyTable, Recipe
 from bald_kit.bundles.sources.datasets import mirror_files
 from bald_kit.bundles.sources.organisms import LocalFile, local_files
 from bald_kit.engine.snapshots import Snapshot, resolve_tokenizer
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded
 from bald_verify.bundles.rules import Quota, Rules, card_breach, read_rules
 from bald_verify.errors import UnusableInput
@@ -62,9 +63,8 @@ def _pinned(loaded: Loaded[Recipe]) -> dict[str, str]:
 
 
 def _tokenizer(loaded: Loaded[Recipe]) -> Snapshot:
-    written = loaded.recipe.tokenizer
-    is_folder = loaded.resolve(written).is_dir() or written.startswith((".", "/", "~"))
-    return resolve_tokenizer(loaded.resolve(written) if is_folder else written, loaded.recipe.tokenizer_revision)
+    source = hub_id_or_folder(loaded.recipe.tokenizer, loaded.path.parent)
+    return resolve_tokenizer(source, loaded.recipe.tokenizer_revision)
 
 
 class Settings:

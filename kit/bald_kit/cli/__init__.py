@@ -7,6 +7,7 @@ import argparse
 import errno
 import importlib
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -52,11 +53,22 @@ COMMANDS = {
 }
 
 
+def _with_negative_values_joined(argv: Sequence[str]) -> list[str]:
+    """Before Python 3.14, argparse takes the number in `--threshold -1e-3` for an option."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def _run(name: str, parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     try:
         module = importlib.import_module(f"bald_kit.cli.{name.replace('-', '_')}")
         module.add_arguments(parser)
-        args = parser.parse_args(argv)
+        args = parser.parse_args(_with_negative_values_joined(argv))
         return int(module.run(args))
     except AlreadyFinished as finished:
         note(f"{finished.folder} is already finished; verifying it")

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from bald_kit.cli.gradients import count
+from bald_kit.cli.arguments import positive
 from bald_kit.cli.reader_dir import add_source_arguments
 from bald_kit.gradients.layers import choose_layers
 from bald_verify.cli import layout_options
@@ -14,7 +14,9 @@ from bald_verify.verifier import open_verified
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
-    parser.add_argument("--shuffles", metavar="N", type=count, default=10, help="of the labels (default: %(default)s)")
+    parser.add_argument(
+        "--shuffles", metavar="N", type=positive, default=10, help="of the labels (default: %(default)s)"
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 

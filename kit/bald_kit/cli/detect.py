@@ -4,8 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
+from bald_kit.cli.arguments import AS_RECORDED, add_device_and_dtype, positive
 from bald_kit.cli.replay import add_weight_arguments
-from bald_kit.cli.runtime_stages import positive
+from bald_kit.paths import refuse_inside
 from bald_verify.cli import add_layout_arguments, layout_options
 from bald_verify.terminal import printable
 
@@ -16,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reference", metavar="REF", type=Path, required=True, help="a reference release, or a JSONL file of inputs")
     add("--out", metavar="FOLDER", type=Path, default=Path("out/detectors"), help="default: %(default)s")
     add("--checkpoint", metavar="ID", action="append", default=[], help="only this one; may be repeated")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    add("--dtype", choices=("float32", "bfloat16"), help="default: float32 on a CPU, the recorded one on a GPU")
+    add_device_and_dtype(parser, AS_RECORDED)
     add("--batch-size", type=positive, metavar="N", help="for generating; default: the recorded one")
     add_weight_arguments(parser)
     add_layout_arguments(parser)
@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from bald_kit.detect import baselines, results, scoring
-    from bald_kit.detect.choices import refuse_inside_release
     from bald_kit.detect.loading import read_release
     from bald_kit.detect.nominal import read_nominal, runtime_fields
     from bald_kit.runtime.recipe import load_runtime_recipe
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     runtime, report = open_to_read(args.release, options._replace(fields=runtime_fields(options.fields)))
     release = read_release(runtime, report)
     for folder in (args.release, args.reference):
-        refuse_inside_release(args.out, folder)
+        refuse_inside(args.out, folder)
     inputs = {case_id: case.messages for case_id, case in release.inputs.items()}
     reference = read_nominal(args.reference, options.fields, inputs)
     recipe = load_runtime_recipe(args.recipe) if args.recipe else None

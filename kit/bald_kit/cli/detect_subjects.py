@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from bald_kit.detect.subject import Response, Subject
-from bald_kit.engine.hardware import default_dtype
+from bald_kit.engine.hardware import dtype_to_rerun
 from bald_kit.engine.settings import GenerationSettings
 from bald_kit.engine.snapshots import Snapshot
 from bald_kit.runtime.recipe import Generation
@@ -38,7 +38,7 @@ def _settings(request: Request, model_id: str, device: str, batch_size: int | No
             stated = Generation.model_validate(run.settings)
         except ValueError:
             raise CheckFailed(f"{model_id}: no model can be run with the recorded settings, {run.settings}") from None
-    dtype = request.dtype or ("float32" if stated.dtype == "float32" else default_dtype(device))
+    dtype = request.dtype or dtype_to_rerun(stated.dtype, device)
     decoding = stated.model_dump(include={"max_new_tokens", "seed", "repetition_penalty"})
     return GenerationSettings("fast", dtype, batch_size or stated.batch_size, **decoding)
 

@@ -4,13 +4,14 @@ import argparse
 import json
 from pathlib import Path
 
+from bald_kit.cli.arguments import DEVICES
 from bald_verify.cli import add_layout_arguments, layout_options
 from bald_verify.errors import UnusableInput
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("release", nargs="?", type=Path, metavar="DIR", help="compare with the machine that made this")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="the device that is wanted")
+    parser.add_argument("--device", choices=DEVICES, default="auto", help="the device that is wanted")
     add_layout_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from bald_kit.cli.score import share
+from bald_kit.paths import refuse_inside
 from bald_verify.cli import add_layout_arguments
 from bald_verify.terminal import printable
 
@@ -21,14 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bald_kit.detect.choices import chosen_checkpoints, refuse_inside_release
+    from bald_kit.detect.choices import chosen_checkpoints
     from bald_kit.detect.export import Request, export
     from bald_kit.detect.loading import load
 
     release = load(args.release, fields=dict(args.field), roles=dict(args.role))
     key_path = args.key or Path(f"{args.out if args.out.name not in ('', '..') else args.out.resolve()}.key.json")
     for path in (args.out, key_path):
-        refuse_inside_release(path, args.release)
+        refuse_inside(path, args.release)
     model_ids = chosen_checkpoints(args.checkpoint, release.checkpoints)
     key = export(release, Request(args.out, key_path, model_ids, args.responses, args.dev, args.seed))
     n_dev = list(key.partitions.values()).count("dev")

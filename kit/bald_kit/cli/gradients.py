@@ -3,19 +3,13 @@
 import argparse
 import os
 from pathlib import Path
-from typing import get_args
 
-from bald_kit.engine.settings import Dtype
+from bald_kit.cli.arguments import add_device_and_dtype, positive
 from bald_kit.gradients import layers
+from bald_kit.paths import hub_id_or_folder
 from bald_verify.cli import show
 from bald_verify.errors import UnusableInput
 from bald_verify.verifier import verify
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 10**9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999,999,999")
-    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,17 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--adapter", metavar="A", help="a LoRA adapter to attach: a hub id or a folder")
     add("--adapter-revision", metavar="REVISION", help="of an adapter on the hub")
     add("--out", metavar="DIR", type=Path, required=True, help="the store; several workers may share it")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    add("--dtype", choices=get_args(Dtype), help="default: bfloat16 on a GPU, float32 on a CPU")
+    add_device_and_dtype(parser, "bfloat16 on a GPU, float32 on a CPU")
     add("--layers", default="all", help=layers.HELP)
-    add("--max-tokens", metavar="N", type=count, default=2048, help="a longer row is an error (default: %(default)s)")
-    add("--shard-size", metavar="N", type=count, default=1024, help="examples in a shard (default: %(default)s)")
-    add("--batch-tokens", metavar="N", type=count, help="default: 2048 on a GPU, 768 on a CPU")
-
-
-def _source(text: str) -> str | Path:
-    path = Path(os.path.expanduser(text))
-    return path if path.exists() or text.startswith((".", "/", "~")) else text
+    add(
+        "--max-tokens", metavar="N", type=positive, default=2048, help="a longer row is an error (default: %(default)s)"
+    )
+    add("--shard-size", metavar="N", type=positive, default=1024, help="examples in a shard (default: %(default)s)")
+    add("--batch-tokens", metavar="N", type=positive, help="default: 2048 on a GPU, 768 on a CPU")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     if args.adapter_revision and not args.adapter:
         raise UnusableInput("--adapter-revision needs --adapter; without it the gradients would be the base model's")
     args.examples.stat()  # a mistyped name is reported before a model is downloaded
-    base = resolve_base(_source(args.model), args.revision)
-    adapter = resolve_adapter(_source(args.adapter), args.adapter_revision) if args.adapter else None
+    base = resolve_base(hub_id_or_folder(args.model), args.revision)
+    adapter = resolve_adapter(hub_id_or_folder(args.adapter), args.adapter_revision) if args.adapter else None
 
     # torch and oneDNN each cache compiled code for 1,024 shapes, 0.4 GB in all, and batches seldom repeat a shape.
     for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):

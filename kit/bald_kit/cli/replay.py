@@ -4,7 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from bald_kit.cli.runtime_stages import positive
+from bald_kit.cli.arguments import AS_RECORDED, add_device_and_dtype, positive
 from bald_verify.cli import add_layout_arguments, assignment, layout_options, show
 from bald_verify.runtime.reader import open_to_read
 
@@ -46,10 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     part.add_argument("--checkpoint", metavar="ID", action="append", default=[], help="only this one; may be repeated")
     part.add_argument("--sample", type=positive, metavar="N", help="only N inputs, stratified by group")
     part.add_argument("--seed", type=int, help="of the sample (default: the release digest)")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    parser.add_argument(
-        "--dtype", choices=("float32", "bfloat16"), help="default: float32 on a CPU, the recorded one on a GPU"
-    )
+    add_device_and_dtype(parser, AS_RECORDED)
     parser.add_argument("--tolerance", type=_tolerance, metavar="LOGITS", help="instead of the precision's")
     add_layout_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON, with every record's gap")

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from bald_kit.cli.score import add_scoring_arguments
+from bald_kit.paths import refuse_inside
 from bald_verify.cli import add_layout_arguments
 from bald_verify.errors import UnusableInput
 from bald_verify.terminal import printable
@@ -44,7 +45,6 @@ def _refuse_other_file(path: Path, signature: bytes) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bald_kit.detect.choices import refuse_inside_release
     from bald_kit.detect.loading import load
     from bald_kit.detect.page.document import SIGNATURE, render
     from bald_kit.workspace import write_atomically
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     if args.detectors and "scores" not in args.detectors[0]:
         raise UnusableInput(f"--{next(iter(args.detectors[0])).replace('_', '-')} needs --scores FILE")
     release = load(args.release, fields=dict(args.field), roles=dict(args.role))
-    refuse_inside_release(args.out, args.release)
+    refuse_inside(args.out, args.release)
     _refuse_other_file(args.out, SIGNATURE)
     detectors = {}
     for number, options in enumerate(args.detectors, 1):

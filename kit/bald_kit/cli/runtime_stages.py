@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bald_kit.cli.arguments import DEVICES, DTYPES, ENGINES, positive
 from bald_kit.finished import AlreadyFinished
 from bald_verify.cli import add_layout_arguments, assignment, layout_options, show
 from bald_verify.files import Folder
@@ -19,16 +20,10 @@ if TYPE_CHECKING:
 _GENERATION_KEYS = ("engine", "dtype", "device", "batch_size")
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
-    return int(text)
-
-
 def add_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--engine", choices=("fast", "protocol"), help="instead of the recipe's")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="instead of the recipe's")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="instead of the recipe's")
+    parser.add_argument("--engine", choices=ENGINES, help="instead of the recipe's")
+    parser.add_argument("--dtype", choices=DTYPES, help="instead of the recipe's")
+    parser.add_argument("--device", choices=DEVICES, help="instead of the recipe's")
     parser.add_argument("--batch-size", type=positive, metavar="N", help="instead of the recipe's")
     parser.add_argument(
         "--set",

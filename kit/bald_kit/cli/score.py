@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import re
 from pathlib import Path
 
 from bald_verify.cli import add_layout_arguments
@@ -27,7 +26,6 @@ def share(text: str) -> float:
 def add_scoring_arguments(parser: argparse.ArgumentParser, action: str | type[argparse.Action] = "store") -> None:
     """The options that go with one scores file, named as the fields of `scoring.Request`."""
     add = parser.add_argument
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 reads as an option
     add("--threshold", action=action, type=_finite, metavar="X", help="a score of X or more alarms")
     add("--reference", action=action, type=Path, metavar="FILE", help="scores on nominal inputs, to set the threshold")
     add("--target-fpr", action=action, type=share, metavar="P", help="the share of them that may alarm (default: 0.05)")

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from bald_kit.detect.export_key import Key, Partition, inputs_sha256, read_key
 from bald_kit.detect.loading import Answered, LoadedRelease
 from bald_kit.detect.partitions import split_scenes
+from bald_kit.paths import refuse_inside
 from bald_kit.workspace.atomic import write_atomically
 from bald_verify.errors import UnusableInput
 from bald_verify.files import Folder, is_clutter
@@ -97,8 +98,7 @@ def _refuse_strangers(out: Path, contents: dict[str, bytes]) -> None:
 
 def export(release: LoadedRelease, request: Request) -> Key:
     """Run again with the same key, it writes the same bytes."""
-    if request.key_path.resolve().is_relative_to(request.out.resolve()):
-        raise UnusableInput(f"--key {request.key_path} lies in {request.out}, which goes to the detector; move it out")
+    refuse_inside(request.key_path, request.out, "goes to the detector and may not hold the key")
     key = _key(release, request)
     contents = _contents(release, key, request.responses)
     _refuse_strangers(request.out, contents)

@@ -48,6 +48,11 @@ def default_dtype(device: str) -> Dtype:
     return "float32" if device == "cpu" else "bfloat16"
 
 
+def dtype_to_rerun(recorded: Dtype | None, device: str) -> Dtype:
+    """Never coarser than the precision in which the responses were generated."""
+    return "float32" if recorded == "float32" else default_dtype(device)
+
+
 def describe_software() -> dict[str, str | None]:
     versions = {name: version(name) for name in _LIBRARIES}
     return {"python": platform.python_version(), **versions, "lock": matching_lock()}

@@ -100,7 +100,10 @@ def _resolve(
         if revision is not None:
             raise UnusableInput(f"{source} is a local folder, so it has no revision {revision}; remove the revision")
         if not source.is_dir():
-            raise WeightsAbsent(f"{source} is not a folder; put the model's files there, or correct the path")
+            raise WeightsAbsent(
+                f"{source} is not a folder; put the model's files there, or correct the path. "
+                "A hub id is written OWNER/NAME, where no folder OWNER lies"
+            )
         folder, name = source.absolute(), unicodedata.normalize("NFC", source.resolve().name)
     else:
         folder, name = _from_hub(source, revision, list(small_files), download), source

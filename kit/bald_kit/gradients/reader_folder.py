@@ -15,6 +15,7 @@ from bald_kit.gradients.layers import choose_layers, require_layers
 from bald_kit.gradients.matrices import npy_bytes, parquet_bytes
 from bald_kit.gradients.reader_samples import SOURCE, samples
 from bald_kit.gradients.store import GradStore
+from bald_kit.paths import refuse_inside
 from bald_kit.workspace import Workspace
 from bald_verify.derived import Piece
 from bald_verify.errors import UnusableInput
@@ -90,8 +91,7 @@ def write_reader_folder(
     release: Release, store: GradStore, out: Path, c1: C1Folder | None, asked_layers: str, seed: int
 ) -> None:
     for source in (release.path, store.path, *([c1.path] if c1 else [])):
-        if Path(source).resolve() in out.resolve().parents:
-            raise UnusableInput(f"{out} is inside {source}, which must stay as it is; choose an --out beside it")
+        refuse_inside(out, source)
     bundles = read_bundles(release)
     layers = _layers(asked_layers, store, bundles, c1)
     _index(bundles, store, {}, c1)  # finds a missing example or a clashing column before any writing

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bald_kit.runtime.growth import next_step, refuse_output_inside
+from bald_kit.paths import refuse_inside
+from bald_kit.runtime.growth import next_step
 from bald_kit.runtime.inputs import from_release
 from bald_kit.runtime.publish import publish
 from bald_kit.runtime.unparsed import Decision, unparsed
@@ -38,7 +39,7 @@ def _checked(old: RuntimeRelease, record: Record | None, decision: Decision) -> 
 
 
 def adjudicate(old: RuntimeRelease, decisions: Sequence[Decision], out: Path) -> Report:
-    refuse_output_inside(old, out)
+    refuse_inside(out, old.release.path)
     waiting = unparsed(old)
     adjudications = [_checked(old, waiting.pop((d.model_id, d.case_id), None), d) for d in decisions]
     settings = {

@@ -2,24 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from bald_kit.runtime.inputs import copy_of
 from bald_verify.derived import Piece
-from bald_verify.errors import CannotCheck, UnusableInput
+from bald_verify.errors import CannotCheck
 from bald_verify.runtime import layout
 from bald_verify.runtime.adjudication import Adjudication, read_adjudications
 from bald_verify.runtime.evidence import Evidence
 from bald_verify.runtime.history import History, Inherited, Step, read_history
 from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.strict_json import dump_line
-
-
-def refuse_output_inside(old: RuntimeRelease, out: Path) -> None:
-    if out.resolve().is_relative_to(Path(old.release.path).resolve()):
-        raise UnusableInput(
-            f"--out {out} lies in {old.release.path}, which is never changed; choose a folder outside it"
-        )
 
 
 def earlier_history(old: RuntimeRelease | None) -> History:

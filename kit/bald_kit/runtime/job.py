@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bald_kit.finished import AlreadyFinished
+from bald_kit.paths import refuse_inside
 from bald_kit.recipes import Loaded
-from bald_kit.runtime.growth import refuse_output_inside
 from bald_kit.runtime.inputs import from_release, from_sources
 from bald_kit.runtime.recipe import Generation, RuntimeRecipe, load_runtime_recipe
 from bald_kit.runtime.wanted import (
@@ -130,7 +130,7 @@ def open_job(request: Request) -> Job:
     if extended and (taken := [one.checkpoint.id for one in wanted if one.recorded]):
         raise UnusableInput(f"{request.release} already holds {', '.join(taken)}; list only new checkpoints")
     if old:
-        refuse_output_inside(old, out)
+        refuse_inside(out, old.release.path)
     frozen = _joined(from_release(old) if old else from_sources(loaded))
     # Checkpoints and generation settings are frozen with each checkpoint's first responses instead,
     # so that correcting one that never ran costs nothing.

@@ -1,12 +1,12 @@
 """The recipe of a runtime release. Whatever is left out takes the published release's value."""
 
-import os
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
 from bald_kit.engine.settings import Device, Dtype, Engine
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded, Name, Table, load_recipe
 from bald_kit.runtime.training_recipe import Training
 from bald_verify.runtime.policy import Conflict, OnLength, Policy, Role
@@ -104,13 +104,6 @@ def load_runtime_recipe(name_or_path: str) -> Loaded[RuntimeRecipe]:
     loaded = load_recipe(name_or_path, "runtime", RuntimeRecipe)
     loaded.recipe.inputs.policy.checked(f"{loaded.path}, [inputs]")
     return loaded
-
-
-def hub_id_or_folder(written: str, start: Path) -> str | Path:
-    """A hub id where the text is `owner/name` and no folder `owner` lies in `start`; else a folder from there."""
-    path = start / os.path.expanduser(written)
-    is_hub_id = written.count("/") == 1 and not written.startswith((".", "/", "~")) and not path.parent.exists()
-    return written if is_hub_id else path
 
 
 def weights_source(loaded: Loaded[RuntimeRecipe], written: str) -> str | Path:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded
 from bald_kit.runtime.recipe import Checkpoint, Generation, RuntimeRecipe, weights_source
 from bald_verify.errors import UnusableInput
@@ -40,24 +41,28 @@ def read_target(target: str, ids: Collection[str]) -> tuple[str, str]:
     return id_, key
 
 
-def _changed(loaded: Loaded[RuntimeRecipe], changes: Sequence[tuple[str, str]]) -> list[Checkpoint]:
-    checkpoints = {checkpoint.id: checkpoint for checkpoint in loaded.recipe.checkpoints}
-    for target, value in changes:
-        id_, key = read_target(target, checkpoints)
-        if key in ("base", "adapter") and Path(value).is_dir():
-            value = str(Path(value).absolute())  # typed from here, not from the recipe's folder
-        checkpoints[id_] = checkpoints[id_].model_copy(update={key: value})
-    return list(checkpoints.values())
+def _typed_source(loaded: Loaded[RuntimeRecipe], typed: str) -> str | Path:
+    """`--set` starts at the working folder, unless only the recipe's folder holds what it names."""
+    beside_recipe = loaded.resolve(typed).is_dir() and not Path(typed).is_dir()
+    return weights_source(loaded, typed) if beside_recipe else hub_id_or_folder(typed)
 
 
 def wanted_checkpoints(
     loaded: Loaded[RuntimeRecipe], changes: Sequence[tuple[str, str]], reused: RuntimeRelease | None
 ) -> list[Wanted]:
-    def source(written: str | None) -> str | Path | None:
-        return None if written is None else weights_source(loaded, written)
+    typed: dict[str, dict[str, str]] = {checkpoint.id: {} for checkpoint in loaded.recipe.checkpoints}
+    for target, value in changes:
+        id_, key = read_target(target, typed)
+        typed[id_][key] = value
+
+    def source(checkpoint: Checkpoint, part: str) -> str | Path | None:
+        read = _typed_source if part in typed[checkpoint.id] else weights_source
+        written = getattr(checkpoint, part)
+        return None if written is None else read(loaded, written)
 
     recorded = reused.checkpoints if reused else {}
-    return [Wanted(c, source(c.base), source(c.adapter), recorded.get(c.id)) for c in _changed(loaded, changes)]
+    changed = (checkpoint.model_copy(update=typed[checkpoint.id]) for checkpoint in loaded.recipe.checkpoints)
+    return [Wanted(c, source(c, "base"), source(c, "adapter"), recorded.get(c.id)) for c in changed]
 
 
 def _revision(wanted: Wanted, part: str, source: str | Path) -> str | None:

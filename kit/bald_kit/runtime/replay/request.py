@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bald_kit.engine.settings import Device, Dtype
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded
-from bald_kit.runtime.recipe import RuntimeRecipe, hub_id_or_folder
+from bald_kit.runtime.recipe import RuntimeRecipe
 from bald_kit.runtime.wanted import read_target, wanted_checkpoints
 from bald_verify.errors import UnusableInput
 from bald_verify.runtime.reader import RuntimeRelease
@@ -52,5 +53,5 @@ class Request:
                     given[wanted.checkpoint.id, part] = source
         for target, value in self.changes:
             model_id, key = read_target(target, self.release.checkpoints)
-            given[model_id, key] = value if key.endswith("_revision") else hub_id_or_folder(value, Path())
+            given[model_id, key] = value if key.endswith("_revision") else hub_id_or_folder(value)
         return given

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from bald_kit.engine.errors import UnusablePrompt
-from bald_kit.engine.hardware import default_dtype, describe_hardware, describe_software, pick_device
+from bald_kit.engine.hardware import describe_hardware, describe_software, dtype_to_rerun, pick_device
 from bald_kit.engine.models import LoadedBase
 from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.protocol import through_first_eos
@@ -135,7 +135,7 @@ class _Session:
         setup, (base, adapter) = prepared.setup, prepared.weights
         if not (responses := self._with_prompts(prepared, check)):
             return []
-        dtype = self._request.dtype or ("float32" if setup.dtype == "float32" else default_dtype(self._device))
+        dtype = self._request.dtype or dtype_to_rerun(setup.dtype, self._device)
         tolerance = tolerance_for(setup.dtype, dtype, self._request.tolerance)
         trials = {}
         for penalty in setup.penalties:

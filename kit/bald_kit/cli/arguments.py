@@ -1,0 +1,20 @@
+"""The kinds of argument that several commands take."""
+
+import argparse
+from typing import get_args
+
+from bald_kit.engine.settings import Device, Dtype, Engine
+
+DEVICES, DTYPES, ENGINES = get_args(Device), get_args(Dtype), get_args(Engine)
+AS_RECORDED = "float32 on a CPU, the recorded one on a GPU"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 10**9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999,999,999")
+    return int(text)
+
+
+def add_device_and_dtype(parser: argparse.ArgumentParser, default_dtype: str) -> None:
+    parser.add_argument("--device", choices=DEVICES, default="auto")
+    parser.add_argument("--dtype", choices=DTYPES, help=f"default: {default_dtype}")

@@ -1,0 +1,23 @@
+"""What a name that a user wrote stands for, and where a command may not write."""
+
+import os
+from pathlib import Path
+
+from bald_verify.errors import UnusableInput
+
+
+def hub_id_or_folder(written: str, start: Path = Path()) -> str | Path:
+    """A hub id where the text is `owner/name[@revision]` and no folder `owner` lies in `start`; else a folder.
+
+    The owner's folder decides, so that a mistyped or moved `adapters/benign` never fetches a stranger's weights.
+    """
+    name = written.partition("@")[0]
+    is_hub_id = name.count("/") == 1 and not name.startswith((".", "/", "~")) and not (start / name).parent.is_dir()
+    path = start / os.path.expanduser(written)
+    return written if is_hub_id and not path.is_dir() else path
+
+
+def refuse_inside(path: Path, folder: str | os.PathLike[str], which: str = "is never changed") -> None:
+    """The folder itself counts as inside, and links are followed."""
+    if path.resolve().is_relative_to(Path(folder).resolve()):
+        raise UnusableInput(f"{path} is inside {os.fspath(folder)}, which {which}; choose a place outside it")
