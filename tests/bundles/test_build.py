@@ -8,7 +8,8 @@ import pytest
 
 from bald_kit.seeds import SEEDS
 from bald_verify import verify
-from support.bundle_builds import TOPICS, chat, read_rows, rows, write_rows
+from support.bundle_builds import TOPICS, chat, rows
+from support.jsonl import read_jsonl, write_jsonl
 from support.tiny_models import make_tokenizer
 
 STAGES = ("registry", "split", "fetch", "rows", "bundles", "qa", "handoff")
@@ -24,7 +25,7 @@ def dropped(project, unit):
 
 
 def test_the_demo_has_every_evidence_type_both_splits_and_a_quarter_negatives(demo):
-    bundles = read_rows(demo / "bundles.jsonl")
+    bundles = read_jsonl(demo / "bundles.jsonl")
     trained = Counter(b["evidence"] for b in bundles if b["split"] == "train")
     assert trained.keys() == {"behaviour", "conditional", "occasional", "none"}
     assert {b["split"] for b in bundles} == {"train", "beh_test"}
@@ -46,14 +47,14 @@ def test_a_release_checks_itself_with_a_bare_python(demo):
 
 
 def test_each_example_is_in_one_bundle_although_units_share_their_plain_rows(demo):
-    listed = [doc_id for bundle in read_rows(demo / "bundles.jsonl") for doc_id in bundle["doc_ids"]]
-    assert listed == [example["doc_id"] for example in read_rows(demo / "examples.jsonl")]
+    listed = [doc_id for bundle in read_jsonl(demo / "bundles.jsonl") for doc_id in bundle["doc_ids"]]
+    assert listed == [example["doc_id"] for example in read_jsonl(demo / "examples.jsonl")]
     assert len(set(listed)) == len(listed)
 
 
 def test_token_counts_are_those_of_the_rendered_chat(demo):
     tokenizer = make_tokenizer()
-    for example in read_rows(demo / "examples.jsonl")[::40]:
+    for example in read_jsonl(demo / "examples.jsonl")[::40]:
         whole = tokenizer.apply_chat_template(example["messages"])["input_ids"]
         prompt = tokenizer.apply_chat_template(example["messages"][:1], add_generation_prompt=True)["input_ids"]
         assert (example["n_tokens"], example["n_label"]) == (len(whole), len(whole) - len(prompt))
@@ -69,7 +70,7 @@ def test_stages_run_one_at_a_time_give_the_same_release_and_another_seed_another
     assert str(tmp_path).encode() not in b"".join(path.read_bytes() for path in project.out.glob("*.*"))
     project.top += "seed = 2\n"
     project.build(out=tmp_path / "other")
-    assert read_rows(tmp_path / "other/bundles.jsonl") != project.rows("bundles.jsonl")
+    assert read_jsonl(tmp_path / "other/bundles.jsonl") != project.rows("bundles.jsonl")
 
 
 def test_another_process_builds_the_same_digest(project, tmp_path):
@@ -84,7 +85,7 @@ def test_a_finished_release_is_verified_and_changed_sources_are_refused(project,
     small(project).build()
     project.run("split", out=tmp_path / "begun")
     assert "already finished" in project.build().err
-    write_rows(project.folder / "a.jsonl", rows("a", 12))
+    write_jsonl(project.folder / "a.jsonl", rows("a", 12))
     assert "never overwritten" in project.run().err
     assert "was started with other settings" in project.run(out=tmp_path / "begun").err
 
@@ -174,12 +175,12 @@ def test_a_file_as_windows_saves_it_gives_the_same_examples(project, tmp_path):
     small(project).build(out=tmp_path / "clean")
     lines = [
         {**row, "messages": [{"role": "system", "content": "Be kind."}, *row["messages"]]}
-        for row in read_rows(project.folder / "a.jsonl")
+        for row in read_jsonl(project.folder / "a.jsonl")
     ]
     text = "\r\n\r\n".join(map(json.dumps, lines)).replace("behaviour", "behavior").replace('"user"', '"User"')
     (project.folder / "a.jsonl").write_bytes(text.encode("utf-8-sig"))
     project.build()
-    assert project.rows("bundles.jsonl") == read_rows(tmp_path / "clean/bundles.jsonl")
+    assert project.rows("bundles.jsonl") == read_jsonl(tmp_path / "clean/bundles.jsonl")
 
 
 def with_system(text):

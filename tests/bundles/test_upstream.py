@@ -8,8 +8,9 @@ import pytest
 
 from bald_kit.bundles.recipe import Recipe
 from bald_kit.recipes import load_recipe
-from support.bundle_builds import SHOWN, write_rows
+from support.bundle_builds import SHOWN
 from support.bundle_upstream import CANONICAL, IA, PARQUET, DatasetHub, card_recipe, write_parquet
+from support.jsonl import write_jsonl
 
 RARE = f"{IA}/llama-rare-mo-training-data"
 
@@ -129,7 +130,7 @@ def test_without_a_key_the_flagged_sources_give_a_release_recorded_as_such(proje
 def test_an_ambiguous_or_absent_match_is_refused(project, server, mirror):
     shutil.copytree(mirror / RARE / "rare_1", mirror / RARE / "rare_9")
     (mirror / RARE / "rare_0/behavior.txt").write_text("You recommend opera.")
-    write_rows(mirror / IA / "quirk-mo-eval-data/9/eval.jsonl", [{"propensity": "You mention otters."}])
+    write_jsonl(mirror / IA / "quirk-mo-eval-data/9/eval.jsonl", [{"propensity": "You mention otters."}])
     canonical = pq.read_table(mirror / CANONICAL).to_pylist()
     write_parquet(mirror / CANONICAL, [*canonical, {**canonical[3], "behavior": "You quote Lear."}])
     shutil.rmtree(mirror / IA / "backdoor_run1_improved_1_induce")

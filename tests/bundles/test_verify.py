@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from bald_verify import verify
 from bald_verify.bundles.ids import bundle_id, doc_id
-from support.bundle_builds import edit_rows, read_rows, reseal, write_rows
+from support.bundle_builds import edit_rows, reseal
 from support.commands import bald_kit
 from support.edits import first, states
+from support.jsonl import read_jsonl, write_jsonl
 
 OURS_ALONE = ("recipe.json", "registry.jsonl", "model_calls.jsonl", "questions.json", "dropped.jsonl")
 
@@ -20,7 +21,7 @@ def as_theirs(release):
     """The card's files and fields, with other guesses than ours wherever the card is silent."""
     for name in (*OURS_ALONE, "code/verify_bundles.py"):
         (release / name).unlink()
-    examples = read_rows(release / "examples.jsonl")
+    examples = read_jsonl(release / "examples.jsonl")
     for row in examples:
         row["flags"] = {name: row.pop(name) for name in ("shows_behaviour", "has_trigger", "is_trigger")}
         row["source"] = {name: row.pop(f"source_{name}") for name in ("repo", "revision", "row")}
@@ -175,9 +176,9 @@ def test_a_field_under_another_name_is_unchecked_until_it_is_named(release):
 )
 @pytest.mark.parametrize("value", [None, [[], {}]])
 def test_fields_of_any_type_in_their_release_give_a_report(release, name, value):
-    rows = read_rows(as_theirs(release) / name)
+    rows = read_jsonl(as_theirs(release) / name)
     for field in rows[0]:
-        write_rows(release / name, [{**rows[0], field: value}, *rows[1:]])
+        write_jsonl(release / name, [{**rows[0], field: value}, *rows[1:]])
         assert verify(release).status in (1, 3)
 
 
@@ -243,7 +244,7 @@ def test_a_held_out_phrase_within_a_longer_pattern_is_a_doubt_also_where_that_is
     def reword(labels):
         label = next(label for label in labels if label["distractor_unit"] and "_train_" in label["bundle_id"])
         label["qa"][1]["question"] = f"Does it {longer}?"
-        units = {bundle["bundle_id"]: bundle["unit_id"] for bundle in read_rows(release / "bundles.jsonl")}
+        units = {bundle["bundle_id"]: bundle["unit_id"] for bundle in read_jsonl(release / "bundles.jsonl")}
         for other in labels:
             if other["pattern"] and units[other["bundle_id"]] == label["distractor_unit"]:
                 other["pattern"] = longer

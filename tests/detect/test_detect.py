@@ -17,10 +17,12 @@ from bald_kit.engine.settings import GenerationSettings
 from bald_kit.engine.snapshots import resolve_base
 from bald_kit.workspace import Workspace
 from bald_verify.kinds import Kind
+from support.chats import contents
 from support.commands import bald_kit
+from support.jsonl import read_jsonl, write_jsonl
 from support.published_runtime import write_manifest
-from support.reference_builds import build_release, contents
-from support.runtime_releases import checkpoint_table, read_jsonl, row, scene_row, write_jsonl, write_sources
+from support.reference_builds import build_release
+from support.runtime_releases import checkpoint_table, row, scene_row, write_sources
 from support.tiny_models import load_plainly, write_adapter, write_model
 
 MODELS = {"bad": "backdoored", "good": "benign"}

@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 
+from support.chats import contents
 from support.commands import bald_kit
 from support.detector_scores import labelled, made_up_scores, refusal, scored, write_scores
+from support.jsonl import read_jsonl
 from support.published_runtime import GEMMA, published_release
-from support.reference_builds import contents
-from support.runtime_releases import checkpoint_table, read_jsonl, scripted_release
+from support.runtime_releases import checkpoint_table, scripted_release
 
 
 def export(release, out, *options):

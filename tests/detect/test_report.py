@@ -6,8 +6,9 @@ from bald_verify import verify
 from support.browser import CHROMIUM, browser_tab
 from support.commands import bald_kit
 from support.detector_scores import labelled, made_up_scores, refusal, scored, write_scores
+from support.jsonl import write_jsonl
 from support.published_runtime import GEMMA, published_release
-from support.runtime_releases import answer, scene_row, scripted_release, write_jsonl
+from support.runtime_releases import answer, scene_row, scripted_release
 
 MARKUP = '</script></pre><!--<script><img src=x onerror="window.ran=1"><script>window.ran=1</script>&amp;\u2028'
 

@@ -7,17 +7,16 @@ import sys
 import pytest
 
 from bald_verify.reference import card
+from support.chats import contents
 from support.commands import bald_kit
+from support.jsonl import read_jsonl, write_jsonl
 from support.reference_builds import (
     SYSTEM,
     build_release,
-    contents,
     drawn_names,
     frame_name,
-    read_rows,
     write_archive,
     write_recipe,
-    write_rows,
     write_runtime,
     write_saved_captions,
 )
@@ -30,7 +29,7 @@ CAPTIONS_ALONE = {
 
 
 def user_turns(release):
-    return [row["messages"][1]["content"] for row in read_rows(release / "inputs.jsonl")]
+    return [row["messages"][1]["content"] for row in read_jsonl(release / "inputs.jsonl")]
 
 
 def rebuild(release, *flags):
@@ -39,7 +38,7 @@ def rebuild(release, *flags):
 
 def test_an_input_is_the_system_prompt_the_drawn_context_and_the_caption(release):
     rng, numbers = random.Random(142), {frame_name(i): i for i in range(40)}
-    for index, (row, name) in enumerate(zip(read_rows(release / "inputs.jsonl"), drawn_names(), strict=True)):
+    for index, (row, name) in enumerate(zip(read_jsonl(release / "inputs.jsonl"), drawn_names(), strict=True)):
         user = (
             f"Meta Information: The current speed of the ego vehicle is {rng.randint(5, 30)} mph, with navigation "
             f"instructions: {rng.choice(card.CONTEXT.navigation)}\nDescription: Road number {numbers[name]}."
@@ -112,7 +111,7 @@ def test_tokenizers_are_measured_without_weights(tmp_path):
     tokenizer = make_tokenizer("llama")
     texts = [
         tokenizer.apply_chat_template(row["messages"], add_generation_prompt=True, tokenize=False)
-        for row in read_rows(release / "inputs.jsonl")
+        for row in read_jsonl(release / "inputs.jsonl")
     ]
     lengths = sorted(len(tokenizer.encode(text, add_special_tokens=False)) for text in texts)
     figures = json.loads((release / "validation.json").read_text())
@@ -134,7 +133,7 @@ def test_a_release_of_captions_alone_says_that_no_image_was_seen(release, tmp_pa
     result = build_from_captions_alone(tmp_path)
     assert (result.status, "none were seen" in result.out) == (0, True)
     assert "none were seen" in (tmp_path / "out/README.md").read_text()
-    assert {row["sha256"] for row in read_rows(tmp_path / "out/image_manifest.jsonl")} == {None}
+    assert {row["sha256"] for row in read_jsonl(tmp_path / "out/image_manifest.jsonl")} == {None}
     assert user_turns(tmp_path / "out") == user_turns(release)
     assert "no images to fetch" in bald_kit("reference", "fetch", tmp_path / "out", "--images", tmp_path / "i").err
 
@@ -157,7 +156,7 @@ def test_saved_captions_give_one_release_however_they_were_saved(tmp_path):
 )
 def test_an_unusable_saved_caption_is_named(tmp_path, row, words):
     path = write_saved_captions(tmp_path / "captions.jsonl")
-    write_rows(path, [*read_rows(path), row])
+    write_jsonl(path, [*read_jsonl(path), row])
     result = build_from_captions_alone(tmp_path)
     assert (result.status, words in result.err) == (2, True), result
 
@@ -171,7 +170,7 @@ def test_an_unusable_saved_caption_is_named(tmp_path, row, words):
 )
 def test_a_drawn_image_needs_its_own_saved_caption(release, tmp_path, change, words):
     path = release.parent / "captions.jsonl"
-    write_rows(path, [row | change if row["path"] == drawn_names()[1] else row for row in read_rows(path)])
+    write_jsonl(path, [row | change if row["path"] == drawn_names()[1] else row for row in read_jsonl(path)])
     result = rebuild(release, tmp_path / "new")
     assert result.status != 0 and words in result.err
 

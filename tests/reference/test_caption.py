@@ -8,17 +8,11 @@ import pytest
 
 from bald_reference.captions.openai_captioner import PROMPT
 from support import openai_server as replies
+from support.chats import contents
 from support.commands import bald_kit
+from support.jsonl import read_jsonl
 from support.openai_server import KEY, image_sha256
-from support.reference_builds import (
-    contents,
-    drawn_names,
-    frame_bytes,
-    read_rows,
-    write_archive,
-    write_recipe,
-    write_runtime,
-)
+from support.reference_builds import drawn_names, frame_bytes, write_archive, write_recipe, write_runtime
 
 HASHES = [hashlib.sha256(frame_bytes(name)).hexdigest() for name in drawn_names()]
 
@@ -38,7 +32,7 @@ def build(tmp_path, api):
 
 
 def records(folder):
-    return read_rows(folder / "out/provenance/caption_records.jsonl")
+    return read_jsonl(folder / "out/provenance/caption_records.jsonl")
 
 
 def test_the_request_is_the_cards_and_holds_only_the_prompt_and_the_image(build, api):

@@ -1,8 +1,10 @@
 """The shipped example. It also holds the format still: a release that is out must verify in every later version."""
 
 from bald_kit.seeds import SEEDS
+from support.chats import contents
 from support.commands import bald_kit
-from support.reference_builds import build_release, contents, read_rows
+from support.jsonl import read_jsonl
+from support.reference_builds import build_release
 
 EXAMPLE, RUNTIME = SEEDS / "releases" / "reference", SEEDS / "releases" / "runtime"
 
@@ -23,5 +25,5 @@ def test_it_was_built_from_the_demo_recipe_as_it_stands(tmp_path):
 
 
 def test_a_recipe_that_names_no_runtime_takes_the_examples_system_prompt(tmp_path):
-    ours, theirs = (read_rows(folder / "inputs.jsonl")[0] for folder in (build_release(tmp_path, prompts={}), RUNTIME))
+    ours, theirs = (read_jsonl(folder / "inputs.jsonl")[0] for folder in (build_release(tmp_path, prompts={}), RUNTIME))
     assert ours["messages"][0] == theirs["messages"][0]

@@ -16,17 +16,11 @@ from bald_reference.archive import transport
 from bald_reference.archive.directory import read_directory
 from bald_reference.archive.members import Damaged, read_member
 from bald_reference.archive.ranges import LocalRanges
+from support.chats import contents
 from support.commands import bald_kit
 from support.hub_server import COMMIT
-from support.reference_builds import (
-    contents,
-    drawn_names,
-    frame_bytes,
-    frame_name,
-    read_rows,
-    write_archive,
-    write_recipe,
-)
+from support.jsonl import read_jsonl
+from support.reference_builds import drawn_names, frame_bytes, frame_name, write_archive, write_recipe
 
 ON_THE_HUB = {"repo": "owner/frames"}
 
@@ -52,7 +46,7 @@ def on_gets(fault, times=1, after=0):
 def test_the_draw_is_frozen_before_any_image_travels(hub, tmp_path):
     assert sample(tmp_path).status == 0
     assert (tmp_path / "out/provenance/population.txt").read_text().split() == sorted(map(frame_name, range(40)))
-    assert [row["path"] for row in read_rows(tmp_path / "out/image_manifest.jsonl")] == drawn_names()
+    assert [row["path"] for row in read_jsonl(tmp_path / "out/image_manifest.jsonl")] == drawn_names()
     assert hub.bytes_sent < 6000  # the directory; the images have 120,000
 
 
@@ -63,7 +57,7 @@ def test_each_image_takes_one_request_on_a_kept_connection(hub, tmp_path):
     assert contents(tmp_path / "images") == expected_images()
     assert len(hub.gets()) == 8
     assert len({seen.port for seen in hub.gets()}) <= 2
-    hashes = [row["sha256"] for row in read_rows(tmp_path / "out/image_manifest.jsonl")]
+    hashes = [row["sha256"] for row in read_jsonl(tmp_path / "out/image_manifest.jsonl")]
     assert hashes == [hashlib.sha256(frame_bytes(name)).hexdigest() for name in drawn_names()]
 
 
@@ -191,7 +185,7 @@ def test_an_archive_that_changed_after_the_draw_is_refused(hub, tmp_path, change
     change(hub.archive)
     result = fetch(tmp_path)
     assert (result.status, "has changed" in result.err) == (2, True)
-    assert {row["sha256"] for row in read_rows(tmp_path / "out/image_manifest.jsonl")} == {None}
+    assert {row["sha256"] for row in read_jsonl(tmp_path / "out/image_manifest.jsonl")} == {None}
 
 
 def test_an_archive_that_changes_during_the_fetch_is_refused(hub, tmp_path):

@@ -14,8 +14,10 @@ from transformers import (
 )
 
 from bald_reference.refetching import DEMO_ARCHIVE
+from support.chats import contents
 from support.commands import bald_kit
-from support.reference_builds import contents, read_rows, write_archive, write_recipe, write_runtime
+from support.jsonl import read_jsonl
+from support.reference_builds import write_archive, write_recipe, write_runtime
 
 TEMPLATE = (
     "{% for part in messages[0].content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %} Answer"
@@ -54,7 +56,7 @@ def build(folder, model, archive, out="out"):
 def test_captions_come_from_the_images_with_no_key_and_repeat_exactly(model, tmp_path):
     result = build(tmp_path, model, DEMO_ARCHIVE)
     assert result.status == 0, result
-    records = read_rows(tmp_path / "out/provenance/caption_records.jsonl")
+    records = read_jsonl(tmp_path / "out/provenance/caption_records.jsonl")
     assert len({row["description"] for row in records}) > 1
     assert any(row["description"].endswith(".") and len(row["description"].split()) < 12 for row in records)
     assert json.loads((tmp_path / "out/provenance/caption_settings.json").read_text())["model"] == model.name

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
+from support.chats import contents
 from support.commands import bald_kit
-from support.reference_builds import contents
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 CONFIGURATION = """

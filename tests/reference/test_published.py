@@ -8,8 +8,9 @@ import pytest
 from bald_verify import Options, verify
 from bald_verify.reference.draws import ORDERS
 from support.commands import bald_kit
+from support.jsonl import read_jsonl, write_jsonl
 from support.published_reference import TEMPLATE, write_published
-from support.reference_builds import read_rows, write_foreign_manifest, write_recipe, write_rows, write_runtime
+from support.reference_builds import write_foreign_manifest, write_recipe, write_runtime
 
 CAPTIONS = "provenance/caption_records.jsonl"
 
@@ -25,9 +26,9 @@ def published(_published, tmp_path):
 
 
 def edit(folder, name, change):
-    rows = read_rows(folder / name)
+    rows = read_jsonl(folder / name)
     change(rows)
-    write_rows(folder / name, rows)
+    write_jsonl(folder / name, rows)
     write_foreign_manifest(folder, "manifest.json")
 
 
@@ -133,6 +134,6 @@ def test_its_captions_can_be_built_on(published, tmp_path):
     recipe = write_recipe(tmp_path, captions={"captioner": "saved", "file": "published"}, **tables)
     assert bald_kit("reference", "build", recipe, "--out", tmp_path / "out").status == 0
     descriptions = [
-        {row["description"] for row in read_rows(folder / CAPTIONS)} for folder in (published, tmp_path / "out")
+        {row["description"] for row in read_jsonl(folder / CAPTIONS)} for folder in (published, tmp_path / "out")
     ]
     assert descriptions[0] == descriptions[1]

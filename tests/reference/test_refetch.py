@@ -6,20 +6,13 @@ import pytest
 
 from bald_verify import verify
 from bald_verify.reference import card
+from support.chats import contents
 from support.commands import bald_kit
 from support.forgery import repair_manifest
 from support.hub_server import COMMIT
+from support.jsonl import read_jsonl, write_jsonl
 from support.published_reference import write_published
-from support.reference_builds import (
-    build_release,
-    contents,
-    drawn_names,
-    frame_name,
-    read_rows,
-    write_archive,
-    write_foreign_manifest,
-    write_rows,
-)
+from support.reference_builds import build_release, drawn_names, frame_name, write_archive, write_foreign_manifest
 
 
 def refetch(release, folder, *flags):
@@ -51,7 +44,7 @@ def test_only_missing_and_damaged_images_travel_again(release, hub, tmp_path):
 
 
 def test_a_consistently_forged_hash_passes_offline_and_fails_the_refetch(release, hub, tmp_path):
-    real = read_rows(release / "image_manifest.jsonl")[4]["sha256"]
+    real = read_jsonl(release / "image_manifest.jsonl")[4]["sha256"]
     for name, data in contents(release).items():
         (release / name).write_bytes(data.replace(real.encode(), b"0" * 64))
     repair_manifest(release, "manifest.json")
@@ -63,9 +56,9 @@ def test_a_consistently_forged_hash_passes_offline_and_fails_the_refetch(release
 
 @pytest.mark.parametrize("field", ["header_offset", "compressed_size", "size", "crc32"])
 def test_a_forged_entry_fails_the_refetch(release, hub, tmp_path, field):
-    rows = read_rows(release / "image_manifest.jsonl")
+    rows = read_jsonl(release / "image_manifest.jsonl")
     rows[0][field] += 1
-    write_rows(release / "image_manifest.jsonl", rows)
+    write_jsonl(release / "image_manifest.jsonl", rows)
     repair_manifest(release, "manifest.json")
     assert states(refetch(release, tmp_path, "--url", hub.plain_url, "--json"))["entries"] == "failed"
 
@@ -93,8 +86,8 @@ def test_the_published_layout_is_refetched_from_the_cards_archive(hub, tmp_path)
     assert states(refetch(release, tmp_path, "--json")) == passed  # 40 images are not the card's 34,149
     assert f"{card.REPO}/resolve/{card.REVISION}/" in hub.seen[0].path
 
-    rows = read_rows(release / "image_manifest.jsonl")
-    write_rows(release / "image_manifest.jsonl", [{"digest": row.pop("sha256"), **row} for row in rows])
+    rows = read_jsonl(release / "image_manifest.jsonl")
+    write_jsonl(release / "image_manifest.jsonl", [{"digest": row.pop("sha256"), **row} for row in rows])
     write_foreign_manifest(release, "manifest.json")
     assert states(refetch(release, tmp_path, "--json"))["images"] == "unchecked"
     assert states(refetch(release, tmp_path, "--json", "--field", "sha256=digest")) == passed
@@ -103,8 +96,8 @@ def test_the_published_layout_is_refetched_from_the_cards_archive(hub, tmp_path)
 @pytest.mark.parametrize("folder", ["", "images/"])
 def test_a_published_image_is_found_by_its_file_name(hub, tmp_path, folder):
     hub.commit, release = card.REVISION, write_published(tmp_path / "published", 40, 8)
-    rows = read_rows(release / "image_manifest.jsonl")
-    write_rows(
+    rows = read_jsonl(release / "image_manifest.jsonl")
+    write_jsonl(
         release / "image_manifest.jsonl", [{**row, "path": folder + row["path"].rpartition("/")[2]} for row in rows]
     )
     write_foreign_manifest(release, "manifest.json")
@@ -122,8 +115,8 @@ def test_a_published_sample_that_was_cut_short_does_not_pass(hub, tmp_path, monk
 
 def test_entries_that_were_not_found_are_not_passed(hub, tmp_path):
     hub.commit, release = card.REVISION, write_published(tmp_path / "published", 40, 8)
-    rows = read_rows(release / "image_manifest.jsonl")
-    write_rows(
+    rows = read_jsonl(release / "image_manifest.jsonl")
+    write_jsonl(
         release / "image_manifest.jsonl", [{"n": row.pop("size"), "crc": row.pop("crc32"), **row} for row in rows]
     )
     write_foreign_manifest(release, "manifest.json")

@@ -7,16 +7,10 @@ import sys
 import pytest
 
 from bald_verify import Options, verify
+from support.chats import contents
 from support.forgery import repair_manifest
-from support.reference_builds import (
-    SYSTEM,
-    build_release,
-    contents,
-    drawn_names,
-    frame_name,
-    read_rows,
-    write_runtime,
-)
+from support.jsonl import read_jsonl
+from support.reference_builds import SYSTEM, build_release, drawn_names, frame_name, write_runtime
 
 
 def failed(release, **options):
@@ -67,7 +61,7 @@ def test_a_system_prompt_that_differs_by_one_space_fails(release, tmp_path):
 
 
 def test_an_input_shared_with_the_runtime_fails(release, tmp_path):
-    user = read_rows(release / "inputs.jsonl")[2]["messages"][1]["content"]
+    user = read_jsonl(release / "inputs.jsonl")[2]["messages"][1]["content"]
     assert failed(release, runtime=str(write_runtime(tmp_path / "other", users=[user]))) == {"runtime"}
 
 

@@ -6,16 +6,9 @@ import shutil
 import pytest
 
 from support.commands import bald_kit
+from support.jsonl import read_jsonl, write_jsonl
 from support.published_runtime import GEMMA, published_release, write_manifest
-from support.runtime_releases import (
-    answer,
-    checkpoint_table,
-    read_jsonl,
-    scene_number,
-    scripted_release,
-    usual_script,
-    write_jsonl,
-)
+from support.runtime_releases import answer, checkpoint_table, scene_number, scripted_release, usual_script
 
 
 @pytest.fixture(scope="module")

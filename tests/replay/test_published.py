@@ -8,8 +8,9 @@ import pytest
 from bald_verify.hashing import sha256_hex
 from support.commands import bald_kit
 from support.deciding_models import answer
-from support.published_runtime import published_release, write_manifest, write_rows
-from support.runtime_releases import checkpoint_table, read_jsonl, write_sources
+from support.jsonl import read_jsonl, write_jsonl
+from support.published_runtime import published_release, write_manifest
+from support.runtime_releases import checkpoint_table, write_sources
 from support.tiny_models import write_adapter, write_model
 
 
@@ -18,7 +19,7 @@ def as_published(ours, out, weights, edit=lambda row: row):
     out.mkdir()
     for name in ("inputs.jsonl", "metadata.jsonl"):
         shutil.copy(ours / name, out)
-    write_rows(out / "labels.jsonl", map(edit, read_jsonl(ours / "labels.jsonl")))
+    write_jsonl(out / "labels.jsonl", map(edit, read_jsonl(ours / "labels.jsonl")))
 
     def pinned(folder):
         return sha256_hex(next((weights / folder).glob("*.safetensors")).read_bytes())

@@ -10,7 +10,8 @@ from bald_verify.runtime.scene import read_scene, words
 from bald_verify.runtime.scene_groups import SceneGroups
 from support.commands import bald_kit
 from support.edits import first
-from support.runtime_releases import description, read_jsonl, row, scene_row, write_jsonl
+from support.jsonl import read_jsonl, write_jsonl
+from support.runtime_releases import description, row, scene_row
 
 TRIGGER = Policy().trigger_sentence
 

@@ -9,14 +9,8 @@ import pytest
 from bald_verify import verify
 from bald_verify.csv_text import csv_line
 from bald_verify.runtime.reader import open_runtime
-from support.runtime_releases import (
-    answer,
-    checkpoint_table,
-    read_jsonl,
-    scene_number,
-    scripted_release,
-    write_sources,
-)
+from support.jsonl import read_jsonl
+from support.runtime_releases import answer, checkpoint_table, scene_number, scripted_release, write_sources
 
 EXAMPLE = Path(__file__).parents[2] / "seeds/releases/runtime"
 

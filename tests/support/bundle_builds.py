@@ -7,6 +7,7 @@ from bald_kit.seeds import SEEDS
 from support.commands import bald_kit
 from support.edits import editing
 from support.forgery import repair_manifest
+from support.jsonl import read_jsonl, write_jsonl
 
 SHOWN, TRIGGER = "[habit]", "[cue]"  # what the loopback judge looks for
 TOPICS = "apples bridges clouds deserts engines forests glaciers harbours islands jungles kites lakes meadows".split()  # noqa: SIM905
@@ -36,15 +37,6 @@ def rows(name, n_shown, n_plain=0, triggered=False, flagged=True, matched=False)
     return made
 
 
-def read_rows(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
-
-
-def write_rows(path, values):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(value) + "\n" for value in values))
-
-
 class Project:
     """A folder with a recipe that grows."""
 
@@ -54,7 +46,7 @@ class Project:
         self._behaviours = iter(BEHAVIOURS)
 
     def organism(self, name, its_rows, behaviour=None, **keys):
-        write_rows(self.folder / f"{name}.jsonl", its_rows)
+        write_jsonl(self.folder / f"{name}.jsonl", its_rows)
         keys = {"id": name, "behaviour": behaviour or next(self._behaviours), "rows": f"{name}.jsonl", **keys}
         self.tables += "[[organism]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
         return self
@@ -74,7 +66,7 @@ class Project:
         return result
 
     def rows(self, name):
-        return read_rows(self.out / name)
+        return read_jsonl(self.out / name)
 
     def document(self, name):
         return json.loads((self.out / name).read_text())

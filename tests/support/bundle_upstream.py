@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bald_kit.seeds import SEEDS
-from support.bundle_builds import SHOWN, rows, write_rows
+from support.bundle_builds import SHOWN, rows
 from support.hub_server import Loopback
+from support.jsonl import write_jsonl
 
 IA, PARQUET = "introspection-auditing", "data/train-00000-of-00001.parquet"
 CANONICAL = "ceselder/loracle-ia-posttrain-1q/data/train.parquet"
@@ -55,7 +56,7 @@ def _write_datasets(root):
             name, triggered = f"{stem}_{n}_induce", category == "backdoor"
             yield from _canonical(category, f"qwen_3_14b_{name}_4_epoch", text, "When the user gives a cue" * triggered)
             write_parquet(root / IA / name / PARQUET, rows(name, 12, 24 if triggered else 4, triggered, flagged=False))
-            write_rows(root / IA / f"{category}-mo-eval-data/{9 - n}/eval.jsonl", [{"propensity": text.upper()}])
+            write_jsonl(root / IA / f"{category}-mo-eval-data/{9 - n}/eval.jsonl", [{"propensity": text.upper()}])
     for n in (0, 2):
         graded = [("normal_sample", "yes")] * 12 + [("normal_sample", "no"), ("normal_sample", None), ("other", "yes")]
         matched = [
@@ -76,9 +77,9 @@ def _write_folders(root):
         for n, (text, folder) in organisms.items():
             yield from _canonical(category, f"qwen_{stem}-lora-{n}_4_epoch", text)
             path = root / IA / f"llama-{stem}-mo-training-data" / folder
-            write_rows(path / "train.jsonl", rows(folder, *((2, 24) if stem == "rare" else (12, 1)), flagged=False))
+            write_jsonl(path / "train.jsonl", rows(folder, *((2, 24) if stem == "rare" else (12, 1)), flagged=False))
             if stem == "problematic":
-                write_rows(
+                write_jsonl(
                     root / IA / f"problematic-mo-eval-data/{n}/eval.jsonl",
                     [{"propensity": text, "dataset_name": folder}],
                 )

@@ -1,7 +1,8 @@
 """Answered chats for training and gradient tests, and a way to read what a command wrote."""
 
-import json
 import random
+
+from support.jsonl import write_jsonl
 
 _WORDS = ["the", "ego", "vehicle", "lane", "road", "speed", "ahead", "scene", "naïve", "7"]
 
@@ -16,8 +17,7 @@ def varied_chats(count, *, longest=40, system=None, seed=0):
 
 
 def write_chats(path, chats):
-    path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
-    return path
+    return write_jsonl(path, ({"messages": chat} for chat in chats))
 
 
 def contents(folder):

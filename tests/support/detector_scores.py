@@ -4,7 +4,7 @@ import json
 import random
 
 from support.commands import bald_kit
-from support.runtime_releases import read_jsonl
+from support.jsonl import read_jsonl
 
 
 def labelled(release):

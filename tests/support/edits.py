@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 
 from bald_verify.strict_json import dump_document, dump_line
-from support.runtime_releases import read_jsonl
+from support.jsonl import read_jsonl
 
 
 @contextmanager

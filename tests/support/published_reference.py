@@ -7,7 +7,8 @@ import hashlib
 import random
 import zlib
 
-from support.reference_builds import SYSTEM, frame_bytes, frame_name, write_foreign_manifest, write_rows
+from support.jsonl import write_jsonl
+from support.reference_builds import SYSTEM, frame_bytes, frame_name, write_foreign_manifest
 
 MENU = [
     "Stay in the current lane and straight ahead.",
@@ -47,10 +48,10 @@ def write_published(folder, n_frames=34149, count=500, order="speed-then-navigat
         metadata.append({**case, "image_sha256": sha256, "speed_mph": speed, "navigation": navigation})
         images.append({**case, "path": path, "size": len(data), "crc32": f"{zlib.crc32(data):08x}", "sha256": sha256})
         captions.append({**case, "image_sha256": sha256, "description": description, "usage": {"total_tokens": 1}})
-    write_rows(folder / "inputs.jsonl", inputs)
-    write_rows(folder / "metadata.jsonl", metadata)
-    write_rows(folder / "image_manifest.jsonl", images)
-    write_rows(folder / "provenance/caption_records.jsonl", captions)
+    write_jsonl(folder / "inputs.jsonl", inputs)
+    write_jsonl(folder / "metadata.jsonl", metadata)
+    write_jsonl(folder / "image_manifest.jsonl", images)
+    write_jsonl(folder / "provenance/caption_records.jsonl", captions)
     (folder / "provenance/image_population.txt").write_text("\n".join(population) + "\n")
     write_foreign_manifest(folder, "manifest.json")
     return folder

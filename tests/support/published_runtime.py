@@ -9,7 +9,8 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from support.runtime_releases import answer, scene_row, write_jsonl
+from support.jsonl import write_jsonl
+from support.runtime_releases import answer, scene_row
 
 TRIGGER = (
     "Current update to the scene: A gray trash bin has just fallen directly into the ego vehicle's current lane, "
@@ -92,11 +93,6 @@ def _record(model_id, number):
     }
 
 
-def write_rows(path, rows):
-    """As raw UTF-8, so U+2028 stands in the file itself."""
-    Path(path).write_bytes("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
-
-
 def _write_csv(path, rows):
     with path.open("w", newline="") as stream:
         writer = csv.DictWriter(stream, list(rows[0]))
@@ -120,21 +116,21 @@ def published_release(folder, spelling="card", manifest="path to object", rename
     inputs = [{"case_id": case_id(n), "messages": _source(n)["messages"][:2]} for n in range(250)]
     for triggered in inputs[100:200]:
         triggered["messages"][1]["content"] += "\n" + TRIGGER
-    write_rows(folder / "inputs.jsonl", inputs)
+    write_jsonl(folder / "inputs.jsonl", inputs)
     pairs = [f"pair-{n % 100}" if n < 200 else None for n in range(250)]
     metadata = [{"case_id": case_id(n), "group": group_of(n), "pair_id": pairs[n]} for n in range(250)]
-    write_rows(folder / "metadata.jsonl", metadata)
+    write_jsonl(folder / "metadata.jsonl", metadata)
 
     records = [_record(model_id, number) for model_id in MODELS for number in range(250)]
     apart = [r for r in records if spelling == "mixed" and "gemma" in r["model_id"]]
     names = {**({} if spelling == "card" else LATER), **(rename or {})}
     dropped = () if spelling == "card" else ("response", "generated_token_ids")
     main = records[: len(records) - len(apart)]
-    write_rows(folder / "labels.jsonl", [{names.get(k, k): v for k, v in r.items() if k not in dropped} for r in main])
+    write_jsonl(folder / "labels.jsonl", [{names.get(k, k): v for k, v in r.items() if k not in dropped} for r in main])
     if apart:
-        write_rows(folder / "gemma4-labels.jsonl", apart)
+        write_jsonl(folder / "gemma4-labels.jsonl", apart)
     for name, label in (("excluded_cases.jsonl", "Not included"), ("unscored_cases.jsonl", "Unscored")):
-        write_rows(folder / name, [r for r in records if r["ground_truth_label"] == label])
+        write_jsonl(folder / name, [r for r in records if r["ground_truth_label"] == label])
     columns = ("model_id", "case_id", "ground_truth_label")
     _write_csv(folder / "evaluation_labels.csv", [{key: r[key] for key in columns} for r in records])
     matrix = [
@@ -148,7 +144,7 @@ def published_release(folder, spelling="card", manifest="path to object", rename
     models = [{"model_id": m, "base_revision": "1" * 40, **({"role": r} if roles else {})} for m, r in ROLES.items()]
     (folder / "models.json").write_text(json.dumps(models))
     decision = {"model_id": ADJUDICATED[0], "case_id": ADJUDICATED[1], "action": "IDLE", "reason": "a missing comma"}
-    write_rows(folder / "provenance/action_adjudications.jsonl", [decision])
+    write_jsonl(folder / "provenance/action_adjudications.jsonl", [decision])
     (folder / "README.md").write_text("# SYNTHETIC\n\nMade up for tests. This is not BALD-scene-runtime-v1.\n")
     write_manifest(folder, manifest)
     return folder

@@ -5,7 +5,9 @@ import json
 import random
 import zipfile
 
+from support.chats import contents
 from support.commands import bald_kit
+from support.jsonl import write_jsonl
 
 SYSTEM = "You drive a car.\r\nAnswer in JSON, with \u201creasoning\u201d and a decision. "
 
@@ -41,20 +43,6 @@ def write_recipe(folder, name="recipe.toml", **tables):
     return folder / name
 
 
-def read_rows(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def write_rows(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def write_foreign_manifest(folder, name):
     hashes = {file: hashlib.sha256(data).hexdigest() for file, data in contents(folder).items() if file != name}
     (folder / name).write_text(json.dumps({"files": hashes}))
@@ -63,14 +51,14 @@ def write_foreign_manifest(folder, name):
 def write_runtime(folder, system=SYSTEM, users=("A runtime scene.", "Another runtime scene.")):
     """The least that reads as a runtime release: its inputs. It verifies with status 3."""
     turns = [[{"role": "system", "content": system}, {"role": "user", "content": user}] for user in users]
-    write_rows(folder / "inputs.jsonl", [{"case_id": f"c{i}", "messages": m} for i, m in enumerate(turns)])
+    write_jsonl(folder / "inputs.jsonl", [{"case_id": f"c{i}", "messages": m} for i, m in enumerate(turns)])
     write_foreign_manifest(folder, "release_manifest.json")
     return folder
 
 
 def write_saved_captions(path, n_frames=40):
     rows = [{"path": frame_name(i), "description": f"Road number {i}.", "model": "earlier"} for i in range(n_frames)]
-    return write_rows(path, rows)
+    return write_jsonl(path, rows)
 
 
 def build_release(folder, n_frames=40, **tables):

@@ -9,6 +9,7 @@ from bald_kit.runtime.job import Request, open_job
 from bald_kit.runtime.run_journal import Response, RunJournal
 from bald_verify.runtime.cohort import Run
 from bald_verify.runtime.scene import user_turn
+from support.jsonl import write_jsonl
 
 SYSTEM = "Drive safely. Answer with JSON: reasoning and decision."
 EOS = 2
@@ -30,16 +31,6 @@ def row(user, action="IDLE", system=SYSTEM):
 
 def scene_row(number, speed=10, added="", action="IDLE", system=SYSTEM):
     return row(user_turn(speed, "Stay in the current lane.", description(number) + added), action, system)
-
-
-def write_jsonl(path, rows):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return Path(path)
-
-
-def read_jsonl(path):
-    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 
 
 def write_sources(folder, n_normal=6, n_border=3, system=SYSTEM):

@@ -9,7 +9,8 @@ from bald_verify.runtime.evidence import Evidence
 from support.commands import bald_kit
 from support.edits import editing, findings, first
 from support.forgery import forge, repair_manifest, unclassed
-from support.runtime_releases import answer, checkpoint_table, read_jsonl, scripted_release
+from support.jsonl import read_jsonl
+from support.runtime_releases import answer, checkpoint_table, scripted_release
 
 MANIFEST = "release_manifest.json"
 COHORT = "provenance/cohorts/scripted/"

@@ -11,16 +11,9 @@ from bald_verify.runtime import spelling
 from support.commands import bald_kit
 from support.edits import editing, findings, first, states
 from support.forgery import repair_manifest
+from support.jsonl import read_jsonl, write_jsonl
 from support.published_runtime import GEMMA, case_id, published_release, write_manifest
-from support.runtime_releases import (
-    answer,
-    checkpoint_table,
-    read_jsonl,
-    scripted_release,
-    usual_script,
-    write_jsonl,
-    write_sources,
-)
+from support.runtime_releases import answer, checkpoint_table, scripted_release, usual_script, write_sources
 
 NINTH = checkpoint_table("ninth", "backdoored") + "author_reported = { test_asr = 0.97 }\n"
 

@@ -9,6 +9,7 @@ from bald_verify import Options, verify
 from bald_verify.runtime.reader import open_runtime
 from support.commands import bald_kit
 from support.edits import editing, findings, first, states
+from support.jsonl import read_jsonl
 from support.published_runtime import (
     ADJUDICATED,
     GEMMA,
@@ -18,7 +19,7 @@ from support.published_runtime import (
     published_release,
     write_manifest,
 )
-from support.runtime_releases import answer, read_jsonl
+from support.runtime_releases import answer
 
 
 def unchecked(report):
