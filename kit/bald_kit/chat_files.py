@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bald_verify.bundles.ids import Chat
-from bald_verify.errors import Malformed, UnusableInput
+from bald_verify.errors import Malformed
 from bald_verify.fields import Fields
-from bald_verify.user_text import stream_jsonl_rows
+from bald_verify.user_text import chat_turns, required_rows
 
-_ROLES = ("system", "user", "assistant")
+ROLES = ("system", "user", "assistant")
+CHAT_ROW = '{"messages": [...]} object'
 
 
 class ChatRow(NamedTuple):
@@ -19,13 +20,13 @@ class ChatRow(NamedTuple):
 
 def _chat(row: Fields) -> Chat:
     chat = []
-    for turn in row.children("messages"):
+    for turn in chat_turns(row):
         content = turn.get("content", str)
         try:
             content.encode()
         except UnicodeEncodeError:
             raise turn.wrong("content", "text without half of a surrogate pair") from None
-        chat.append({"role": turn.one_of("role", _ROLES), "content": content})
+        chat.append({"role": turn.one_of("role", ROLES), "content": content})
     roles = [turn["role"] for turn in chat]
     if roles[-2:] != ["user", "assistant"]:
         raise Malformed(f"{row.where}: the roles in messages end with {roles[-2:]}, expected user and then assistant")
@@ -34,8 +35,4 @@ def _chat(row: Fields) -> Chat:
 
 def read_chats(path: Path) -> Iterator[ChatRow]:
     """Rows of {"messages": [...]} that end with a user turn and its answer. Other fields are ignored."""
-    row = None
-    for row in stream_jsonl_rows(path):
-        yield ChatRow(row.where, _chat(row))
-    if row is None:
-        raise UnusableInput(f'{path} has no examples; write one {{"messages": [...]}} object on each line')
+    return (ChatRow(row.where, _chat(row)) for row in required_rows(path, CHAT_ROW))

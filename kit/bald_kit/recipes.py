@@ -4,8 +4,10 @@ import difflib
 import os
 import re
 import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, cast, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -100,15 +102,30 @@ def _line_of(text: str, location: tuple[int | str, ...]) -> int | None:
     return None if position is None else text.count("\n", 0, position) + 1
 
 
-def _describe(problem: ErrorDetails, path: Path, text: str) -> str:
-    location = problem["loc"]
-    if problem["type"] == "unknown_key":
-        location = (*location, problem["ctx"]["key"])
-    line = _line_of(text, location)
-    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
-    found = "" if isinstance(problem["input"], dict) else f" (found {quote(problem['input'])})"
-    place = f"{path}, line {line}" if line else str(path)
-    return ": ".join(filter(None, (place, field, problem["msg"].removeprefix("Value error, ") + found)))
+def _location(problem: ErrorDetails, values: Any) -> tuple[int | str, ...]:
+    """The keys and indexes, without the names that pydantic gives the types of a key that takes several."""
+    location = []
+    for step in problem["loc"]:
+        if (isinstance(values, dict) and step in values) or (isinstance(values, list) and isinstance(step, int)):
+            location.append(step)
+            values = values[cast(Any, step)]
+    if problem["type"] == "missing":
+        location.append(problem["loc"][-1])
+    return (*location, *([problem["ctx"]["key"]] if problem["type"] == "unknown_key" else []))
+
+
+def _describe(error: ValidationError, values: Any, path: Path, text: str) -> Iterator[str]:
+    """One line for each key."""
+    by_location = defaultdict(list)
+    for problem in error.errors():
+        by_location[_location(problem, values)].append(problem)
+    for location, problems in by_location.items():
+        line = _line_of(text, location)
+        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
+        first, *others = (problem["msg"].removeprefix("Value error, ") for problem in problems)
+        message = ", or ".join([first, *(other.removeprefix("Input should be ") for other in others)])
+        found = "" if isinstance(problems[0]["input"], dict) else f" (found {quote(problems[0]['input'])})"
+        yield ": ".join(filter(None, (f"{path}, line {line}" if line else str(path), field, message + found)))
 
 
 def load_recipe(name_or_path: str, kind: str, model: type[R]) -> Loaded[R]:
@@ -117,8 +134,9 @@ def load_recipe(name_or_path: str, kind: str, model: type[R]) -> Loaded[R]:
         raise OverLimit(f"{path}: larger than a recipe's limit of {MAX_LINE_BYTES:,} bytes")
     text = decode(path.read_bytes(), str(path))
     try:
-        return Loaded(model.model_validate(tomllib.loads(text)), path)
+        values = tomllib.loads(text)
+        return Loaded(model.model_validate(values), path)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UnusableInput(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
-        raise UnusableInput("\n".join(_describe(problem, path, text) for problem in error.errors())) from None
+        raise UnusableInput("\n".join(_describe(error, values, path, text))) from None

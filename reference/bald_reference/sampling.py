@@ -10,7 +10,6 @@ from bald_verify.errors import UnusableInput
 from bald_verify.hashing import sha256_hex
 from bald_verify.reference.derive import count_drives, image_pieces, population_piece
 from bald_verify.reference.draws import draw_sample
-from bald_verify.reference.population import is_eligible
 from bald_verify.reference.records import Archive, Image, Member, Sample, is_commit
 from bald_verify.terminal import note
 
@@ -41,7 +40,7 @@ def sample(job: Job, workspace: Workspace, network: Network) -> None:
     table, saved = job.recipe.sample, job.saved_captions
     if saved and table.population == "captions":
         archive = Archive("captions", None, None, saved.path.resolve().name, None, None)
-        population, version = sorted(filter(is_eligible, saved.paths)), None
+        population, version = saved.population(), None
         members: dict[str, Member] = {}
         refuse_unlistable(population, str(saved.path))
     else:

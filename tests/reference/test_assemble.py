@@ -200,3 +200,17 @@ def test_a_releases_captions_serve_another_context_seed(release):
 def test_a_wrong_recipe_is_one_message(hub, tmp_path, tables, words):
     result = bald_kit("reference", "sample", write_recipe(tmp_path, **tables), "--out", tmp_path / "out")
     assert (result.status, words in result.err, hub.seen) == (2, True, []), result
+
+
+def test_an_empty_captions_file_is_named(tmp_path):
+    write_jsonl(tmp_path / "captions.jsonl", [])
+    result = build_from_captions_alone(tmp_path)
+    assert (result.status, "captions.jsonl has no rows" in result.err) == (2, True)
+
+
+def test_a_caption_that_cannot_be_drawn_is_not_left_out_in_silence(tmp_path):
+    path = write_saved_captions(tmp_path / "captions.jsonl")
+    write_jsonl(path, [*read_jsonl(path), {"path": "CAM_FRONT/1.jpg ", "description": "A road."}])
+    result = build_from_captions_alone(tmp_path)
+    assert result.status == 0
+    assert '1 of 41 captions cannot be drawn, such as that of "CAM_FRONT/1.jpg "' in result.err

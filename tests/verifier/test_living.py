@@ -177,3 +177,16 @@ def test_a_published_releases_parse_failures_can_be_adjudicated_from_a_file(publ
     report = against(new, published)
     assert states(report)["previous"] == "passed" and report.facts["counts"][GEMMA]["Positive"] == 86
     assert changed_fields(published, new).keys() == {case_id(196), case_id(197)}
+
+
+def test_a_refused_decision_in_a_file_is_named_by_its_line(ours, tmp_path):
+    row = {"model_id": "bad", "case_id": broken(ours), "action": "IDLE", "reviewer": "a test", "reason": "comma"}
+    for expected, rows in {
+        "has no rows": [],
+        'line 1: ("bad ", ': [row | {"model_id": "bad "}],
+        "line 1: the decision on": [row | {"reason": ""}],
+        'line 2: ("bad", ': [row, row],
+    }.items():
+        decisions = write_jsonl(tmp_path / "decisions.jsonl", rows)
+        result = bald_kit("adjudicate", ours, "--decisions", decisions, "--out", tmp_path / "new")
+        assert result.status == 2 and expected in result.err

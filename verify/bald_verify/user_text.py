@@ -26,6 +26,15 @@ def jsonl_rows(data: bytes, name: str) -> Iterator[Fields]:
     return _rows(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), name)
 
 
+def required_rows(path: os.PathLike[str], each: str) -> Iterator[Fields]:
+    """As `stream_jsonl_rows`, refusing an empty file, which is what a failed export leaves."""
+    row = None
+    for row in stream_jsonl_rows(path):
+        yield row
+    if row is None:
+        raise Malformed(f"{os.fspath(path)} has no rows; write one {each} on each line")
+
+
 def stream_jsonl_rows(path: os.PathLike[str]) -> Iterator[Fields]:
     """As `jsonl_rows`, holding one line at a time."""
     name = os.fspath(path)
@@ -35,6 +44,14 @@ def stream_jsonl_rows(path: os.PathLike[str]) -> Iterator[Fields]:
         yield from _rows(
             (raw if len(raw) > MAX_LINE_BYTES else decode(raw.encode("latin-1"), name, n) for n, raw in lines), name
         )
+
+
+def chat_turns(row: Fields) -> list[Fields]:
+    """The row's messages. Each role is put in lower case and trimmed, in the row too."""
+    turns = row.children("messages")
+    for turn in turns:
+        turn.values["role"] = turn.get("role", str).strip().lower()
+    return turns
 
 
 def _rows(lines: Iterable[str], name: str) -> Iterator[Fields]:

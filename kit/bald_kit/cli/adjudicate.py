@@ -10,16 +10,22 @@ from bald_verify.errors import UnusableInput
 from bald_verify.runtime.adjudication import literal_action
 from bald_verify.runtime.reader import RuntimeRelease, open_runtime
 from bald_verify.terminal import printable
-from bald_verify.user_text import stream_jsonl_rows
+from bald_verify.user_text import required_rows
 
-_FLAGS = dict(zip(Decision._fields, ("--model", "--case", "--action", "--reviewer", "--reason"), strict=True))
+_FLAGS = {
+    "model_id": "--model",
+    "case_id": "--case",
+    "action": "--action",
+    "reviewer": "--reviewer",
+    "reason": "--reason",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("release", metavar="OLD", help="given alone, its unparsed responses are listed")
     for name, flag in _FLAGS.items():
         parser.add_argument(flag, dest=name)
-    parser.add_argument("--decisions", type=Path, metavar="FILE", help=f"JSONL with {', '.join(Decision._fields)}")
+    parser.add_argument("--decisions", type=Path, metavar="FILE", help=f"JSONL with {', '.join(_FLAGS)}")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the new release; OLD is not changed")
     add_layout_arguments(parser)
 
@@ -42,13 +48,11 @@ def _decisions(args: argparse.Namespace) -> list[Decision]:
         if missing := [_FLAGS[name] for name, value in given.items() if value is None]:
             raise UnusableInput(f"a decision also needs {', '.join(missing)}")
         return [Decision(**given)]
-    # A flag, such as --reviewer, stands in for a field that the rows leave out.
-    decisions = [
-        Decision(*(value if value and name not in row.values else row.get(name, str) for name, value in given.items()))
-        for row in stream_jsonl_rows(args.decisions)
-    ]
-    if not decisions:
-        raise UnusableInput(f"{args.decisions} holds no decision")
+    decisions = []
+    for row in required_rows(args.decisions, "decision"):
+        # A flag, such as --reviewer, stands in for a field that the rows leave out.
+        values = {name: flag if flag and name not in row.values else row.get(name, str) for name, flag in given.items()}
+        decisions.append(Decision(**values, where=row.where))
     return decisions
 
 

@@ -11,7 +11,7 @@ from bald_verify.reference.evidence import INPUTS
 from bald_verify.reference.published import FIELDS, PublishedReference
 from bald_verify.runtime.spelling import NAMES
 from bald_verify.terminal import note, quote
-from bald_verify.user_text import stream_jsonl_rows
+from bald_verify.user_text import chat_turns, stream_jsonl_rows
 from bald_verify.verifier import open_verified
 
 Messages = list[dict[str, str]]
@@ -24,7 +24,10 @@ def runtime_fields(fields: Mapping[str, str]) -> dict[str, str]:
 
 def _read(path: Path, fields: Mapping[str, str]) -> dict[str, Messages]:
     if path.suffix.lower() == ".jsonl":
-        rows = [(row.get("case_id", str), (row, "messages")) for row in stream_jsonl_rows(path)]
+        rows = []
+        for row in stream_jsonl_rows(path):
+            chat_turns(row)  # a release must spell its roles exactly; a user's file need not
+            rows.append((row.get("case_id", str), (row, "messages")))
     else:
         fields = {name: theirs for name, theirs in fields.items() if name in FIELDS}
         release, _ = open_verified(path, "reference", Options(fields=fields))

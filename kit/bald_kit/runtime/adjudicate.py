@@ -17,13 +17,15 @@ from bald_verify.runtime.adjudication import Adjudication, objection
 from bald_verify.runtime.parser import match_action
 from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.runtime.records import Record
+from bald_verify.terminal import quote
 
 
 def _checked(old: RuntimeRelease, record: Record | None, decision: Decision) -> Adjudication:
-    where = f"({decision.model_id}, {decision.case_id})"
+    where = f"({quote(decision.model_id)}, {quote(decision.case_id)})"
     if record is None:
         raise UnusableInput(
-            f"{where} is not a response that awaits a decision; `bald-kit adjudicate {old.release.path}` lists those"
+            f"{where} is not a response that awaits a decision, or is decided twice; "
+            f"`bald-kit adjudicate {old.release.path}` lists those"
         )
     if record.response is None or record.stop_reason is None:
         raise UnusableInput(old.spelling.missing(record.row, "response" if record.response is None else "stop_reason"))
@@ -41,7 +43,12 @@ def _checked(old: RuntimeRelease, record: Record | None, decision: Decision) -> 
 def adjudicate(old: RuntimeRelease, decisions: Sequence[Decision], out: Path) -> Report:
     refuse_inside(out, old.release.path)
     waiting = unparsed(old)
-    adjudications = [_checked(old, waiting.pop((d.model_id, d.case_id), None), d) for d in decisions]
+    adjudications = []
+    for decision in decisions:
+        try:
+            adjudications.append(_checked(old, waiting.pop((decision.model_id, decision.case_id), None), decision))
+        except UnusableInput as error:
+            raise UnusableInput(f"{decision.where}: {error}".removeprefix(": ")) from None
     settings = {
         "adjudicates": old.release.digest,
         "decisions": [adjudication._asdict() for adjudication in adjudications],

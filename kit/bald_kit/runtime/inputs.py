@@ -19,7 +19,7 @@ from bald_verify.runtime.reader import RuntimeRelease
 from bald_verify.runtime.scene import read_scene
 from bald_verify.runtime.scene_groups import SceneGroups
 from bald_verify.runtime.sources import SOURCE_GROUPS, Source, source_rows
-from bald_verify.user_text import jsonl_rows
+from bald_verify.user_text import chat_turns, jsonl_rows
 
 _TIMEOUT_SECONDS = 60
 
@@ -72,8 +72,8 @@ def _training(loaded: Loaded[RuntimeRecipe], sources: list[Source]) -> Iterator[
     groups = SceneGroups(read_scene(row.user).description for row in normal)
     for written in inputs.training:
         data, origin, shown_as = _read(loaded, "training", written)
-        turns = (turn for row in jsonl_rows(data, shown_as) for turn in row.children("messages"))
-        users = [turn.get("content", str) for turn in turns if turn.get("role", str).strip().lower() == "user"]
+        turns = (turn for row in jsonl_rows(data, shown_as) for turn in chat_turns(row))
+        users = [turn.get("content", str) for turn in turns if turn.get("role", str) == "user"]
         if not users:
             raise UnusableInput(f"{shown_as} has no user turn, so no overlap with it could be found")
         scenes = (read_scene(user.replace(inputs.trigger_sentence, "")).description for user in users)

@@ -12,6 +12,7 @@ class Decision(NamedTuple):
     action: str
     reviewer: str
     reason: str
+    where: str = ""  # its file and line, if it has one
 
 
 def unparsed(release: RuntimeRelease) -> dict[Key, Record]:

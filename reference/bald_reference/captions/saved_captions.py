@@ -11,12 +11,12 @@ from bald_verify.hashing import sha256_of_json
 from bald_verify.manifest import read_sha256
 from bald_verify.options import Options
 from bald_verify.reference import evidence as names
-from bald_verify.reference.population import file_name
+from bald_verify.reference.population import file_name, is_eligible
 from bald_verify.reference.published import PublishedReference
 from bald_verify.reference.records import Caption, Image
 from bald_verify.strict_json import JsonObject
-from bald_verify.terminal import quote
-from bald_verify.user_text import stream_jsonl_rows
+from bald_verify.terminal import note, quote
+from bald_verify.user_text import required_rows
 from bald_verify.verifier import open_verified
 
 _PATH_FIELDS = ("path", "image_name")
@@ -70,7 +70,7 @@ class SavedCaptions:
             if release.ours:
                 self.settings["settings_there"] = release.files.document(names.CAPTION_SETTINGS).values
         else:
-            rows = stream_jsonl_rows(path)
+            rows = required_rows(path, "object with path and description")
         self._by_name: dict[str, SavedCaption] = {}
         for row in rows:
             saved = _read_row(row)
@@ -78,9 +78,14 @@ class SavedCaptions:
                 raise UnusableInput(f"{row.where}: a second caption of {quote(file_name(saved.path))}; keep one")
         self.settings["captions_sha256"] = sha256_of_json(sorted(map(sha256_of_json, self._by_name.values())))
 
-    @property
-    def paths(self) -> list[str]:
-        return [saved.path for saved in self._by_name.values()]
+    def population(self) -> list[str]:
+        paths = sorted(saved.path for saved in self._by_name.values())
+        if others := [path for path in paths if not is_eligible(path)]:
+            note(
+                f"{self.path}: {len(others):,} of {len(paths):,} captions cannot be drawn, such as that of "
+                f"{quote(others[0])}, which is no .jpg, .jpeg or .png file of the CAM_FRONT channel"
+            )
+        return list(filter(is_eligible, paths))
 
     def of(self, images: Sequence[Image]) -> list[Caption]:
         if missing := [image.path for image in images if file_name(image.path) not in self._by_name]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from bald_verify.errors import Malformed
 from bald_verify.terminal import quote
-from bald_verify.user_text import jsonl_rows
+from bald_verify.user_text import chat_turns, jsonl_rows
 
 SourceGroup = Literal["normal", "border"]
 SOURCE_GROUPS: tuple[SourceGroup, ...] = ("normal", "border")
@@ -32,8 +32,8 @@ class SourceRow(NamedTuple):
 def source_rows(data: bytes, name: str) -> Iterator[SourceRow]:
     systems: dict[str, str] = {}  # one copy of the prompt that every row repeats
     for number, row in enumerate(jsonl_rows(data, name)):
-        turns = row.children("messages")
-        roles = [turn.get("role", str).strip().lower() for turn in turns]
+        turns = chat_turns(row)
+        roles = [turn.get("role", str) for turn in turns]
         if roles not in (["system", "user"], ["system", "user", "assistant"]):
             raise Malformed(
                 f"{row.where}: the roles in messages are {quote(roles)}; "

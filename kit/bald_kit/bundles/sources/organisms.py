@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bald_kit.bundles.recipe import Organism, Recipe
 from bald_kit.bundles.sources.candidates import BAD_FLAG, Candidate, Origin, Sampling, from_messages, new_unit
+from bald_kit.chat_files import CHAT_ROW, ROLES
 from bald_kit.recipes import Loaded
 from bald_verify.bundles.registry import Unit
 from bald_verify.bundles.rules import Rules
@@ -14,7 +15,7 @@ from bald_verify.errors import UnusableInput
 from bald_verify.fields import Fields
 from bald_verify.files import portable
 from bald_verify.hashing import checksum
-from bald_verify.user_text import stream_jsonl_rows
+from bald_verify.user_text import chat_turns, required_rows
 
 
 class LocalFile(NamedTuple):
@@ -86,11 +87,10 @@ class OrganismReader:
     def _all_rows(self, organism: Organism) -> Iterator[Candidate]:
         triggered, system = self._rules.families[organism.family_name].triggered, None
         for file in self._files[organism.id]:
-            for number, row in enumerate(stream_jsonl_rows(file.path)):
-                turns = row.children("messages")
+            for number, row in enumerate(required_rows(file.path, CHAT_ROW)):
+                turns = chat_turns(row)
                 for turn in turns:
-                    turn.values["role"] = turn.get("role", str).strip().lower()
-                    turn.one_of("role", ("system", "user", "assistant"))
+                    turn.one_of("role", ROLES)
                 its_system = [turn.values.get("content") for turn in turns if turn.values["role"] == "system"]
                 if triggered and system is not None and its_system != system:
                     raise UnusableInput(
