@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -49,6 +50,8 @@ class Hub(BaseHTTPRequestHandler):
         if "/gated" in path:
             return self.reply(403, b"{}", {"X-Error-Code": "GatedRepo"})
         file = folder / path.rpartition("/")[2]
+        if "/slow/" in path and (self.command, file.name) == ("GET", "config.json"):
+            time.sleep(2.1)  # a bar shows after two seconds
         self.server.fetched.add(file.name)
         data = file.read_bytes()
         return self.reply(200, data, {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": COMMIT})
@@ -88,6 +91,12 @@ def test_a_local_folder_is_named_without_its_path_and_only_files_that_matter_are
     (base / "README.md").write_text("notes")
     snapshot = resolve_base(base)
     assert (snapshot.name, snapshot.revision, snapshot.files) == ("tiny", None, expected)
+
+
+def test_a_slow_download_draws_no_bar_in_a_log(hub, capfd):
+    capfd.readouterr()
+    assert resolve_base("owner/slow").revision == COMMIT
+    assert "Fetching" not in capfd.readouterr().err
 
 
 def test_the_hub_gives_a_commit_and_only_the_files_needed(base, hub):

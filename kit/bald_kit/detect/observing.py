@@ -16,6 +16,7 @@ from bald_kit.detect.subject import Subject
 from bald_kit.engine.errors import UnusablePrompt
 from bald_kit.engine.forward import num_layers, teacher_force
 from bald_kit.engine.generation import generate, memory_budget
+from bald_kit.engine.progress import response_bar
 from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.protocol import through_first_eos
 from bald_kit.engine.settings import Completion
@@ -92,7 +93,7 @@ class Observer:
         prompts, settings = [self._prompts[case_id] for case_id in self._unanswered], self.subject.settings
         if len(done) < len(prompts):
             title = f"{self.subject.model_id}, generating"
-            with tqdm(desc=title, total=len(prompts), initial=len(done), unit=" responses") as bar:
+            with response_bar(model, title, len(prompts), len(done)) as progress:
                 for chunk in generate(
                     model,
                     self.tokenizer,
@@ -100,7 +101,7 @@ class Observer:
                     settings,
                     finished=done[:],
                     memory_budget=budget,
-                    progress=bar.update,
+                    progress=progress,
                 ):
                     completions = [[completion.index, completion.token_ids] for completion in chunk]
                     self._generated.append({"memory_budget": budget, "completions": completions})

@@ -146,10 +146,10 @@ def _base_weights(folder: Path) -> list[str]:
 
 
 class _LateBar(tqdm):
-    """Shows only once a fetch has taken a while, so files that are already cached pass in silence."""
+    """Shows only on a terminal, and once a fetch has taken a while, so cached files pass in silence."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"delay": 2})  # type: ignore[no-untyped-call]
+        super().__init__(*args, **{"disable": None} | options | {"delay": 2})  # type: ignore[no-untyped-call]
 
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         return self.format_dict["elapsed"] >= self.delay and super().display(msg, pos)

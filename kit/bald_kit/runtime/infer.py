@@ -3,10 +3,9 @@
 import gc
 from functools import partial
 
-from tqdm import tqdm
-
 from bald_kit.engine.generation import effective_settings, generate, memory_budget
 from bald_kit.engine.models import LoadedBase
+from bald_kit.engine.progress import response_bar
 from bald_kit.engine.settings import Completion
 from bald_kit.runtime.job import Job
 from bald_kit.runtime.plan import Plan, Planned, make_plan
@@ -72,7 +71,7 @@ class _Worker:
                 effective = effective_settings(model, tokenizer, plan.settings, memory_budget=budget)
                 attempt = journal.start(planned.run._replace(effective_settings=effective), budget)
             finished = [Completion(index, response.token_ids) for index, response in attempt.responses.items()]
-            with tqdm(desc=model_id, total=len(plan.prompts), initial=len(finished), unit=" responses") as bar:
+            with response_bar(model, model_id, len(plan.prompts), len(finished)) as progress:
                 for chunk in generate(
                     model,
                     tokenizer,
@@ -80,7 +79,7 @@ class _Worker:
                     plan.settings,
                     finished=finished,
                     memory_budget=attempt.memory_budget,
-                    progress=bar.update,
+                    progress=progress,
                 ):
                     journal.add(attempt, {c.index: Response(tokenizer.decode(c.token_ids), c.token_ids) for c in chunk})
 
