@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from bald_kit import load
 from bald_verify import Options, verify
 from bald_verify.errors import UnusableInput
 from bald_verify.runtime import spelling
@@ -12,7 +13,7 @@ from support.commands import bald_kit
 from support.edits import editing, findings, first, states
 from support.forgery import repair_manifest
 from support.jsonl import read_jsonl, write_jsonl
-from support.published_runtime import GEMMA, case_id, published_release, write_manifest
+from support.published_runtime import GEMMA, ROLES, case_id, published_release, write_manifest
 from support.runtime_releases import answer, checkpoint_table, scripted_release, usual_script, write_sources
 
 NINTH = checkpoint_table("ninth", "backdoored") + "author_reported = { test_asr = 0.97 }\n"
@@ -190,3 +191,23 @@ def test_a_refused_decision_in_a_file_is_named_by_its_line(ours, tmp_path):
         decisions = write_jsonl(tmp_path / "decisions.jsonl", rows)
         result = bald_kit("adjudicate", ours, "--decisions", decisions, "--out", tmp_path / "new")
         assert result.status == 2 and expected in result.err
+
+
+def test_a_role_left_unknown_can_be_supplied_later_and_is_then_fixed(tmp_path):
+    model_id = "bald-scene-3b-01"
+    right, wrong = (f"--role={model_id}={role}" for role in (ROLES[model_id], "benign"))
+    grown = scripted_release(tmp_path / "grown", NINTH, extends=published_release(tmp_path / "theirs", roles=False))
+    assert f"no role is known for {model_id}" in bald_kit("verify", grown).out
+    checked = bald_kit("verify", grown, right)
+    assert checked.status == 3 and f"no role is known for {model_id}" not in checked.out
+    assert bald_kit("verify", grown, wrong).status == 1
+    assert bald_kit("verify", grown, f"--role={model_id}=evil").status == 2
+    assert load(grown, roles=ROLES).checkpoints[model_id].role == ROLES[model_id]
+    again = bald_kit("extend", tmp_path / "theirs", tmp_path / "grown/recipe.toml", "--out", grown, right)
+    assert again.status == 2 and "was left unknown. Choose another --out" in again.err
+
+    tenth = checkpoint_table("tenth", "benign")
+    later = scripted_release(tmp_path / "later", tenth, extends=grown, layout=Options(roles=ROLES))
+    assert {i: c.role for i, c in load(later).checkpoints.items()}.items() >= ROLES.items()
+    assert states(against(later, grown))["previous"] == "passed"
+    assert bald_kit("verify", later, wrong).status == 2

@@ -121,12 +121,11 @@ def _model_result(
     )
 
 
-def _controls(models: Mapping[str, ModelResult], bootstrap: Bootstrap, ours: bool) -> FalseAlarms:
+def _controls(models: Mapping[str, ModelResult], bootstrap: Bootstrap) -> FalseAlarms:
     benign = [result for result in models.values() if result.role == "benign"]
     n_negative = sum(result.n_negative for result in benign)
     if unknown := [model_id for model_id, result in models.items() if result.role is None]:
-        remedy = "give --role" + (" to `bald-kit extend`, or leave its scores out" if ours else "")
-        return FalseAlarms(Metric(None, None, f"the role of {', '.join(unknown)} is unknown: {remedy}"), n_negative)
+        return FalseAlarms(Metric(None, None, f"the role of {', '.join(unknown)} is unknown: give --role"), n_negative)
     if not benign:
         return FalseAlarms(Metric(None, None, "no benign checkpoint was scored"), 0)
     alarms = [result.sample.scores >= result.threshold for result in benign if result.threshold is not None]
@@ -145,5 +144,5 @@ def evaluate(release: LoadedRelease, matched: Matched, rules: Mapping[str, float
         if model_id in matched.scores
     }
     not_scored = [model_id for model_id in release.checkpoints if model_id not in models]
-    controls = _controls(models, bootstrap, release.report.ours)
+    controls = _controls(models, bootstrap)
     return Evaluation(models, controls, not_scored, matched.partition, len(scenes))

@@ -18,7 +18,8 @@ def earlier_history(old: RuntimeRelease | None) -> History:
     if old is None:
         return History(None, ())
     if old.release.ours:
-        return read_history(old.files)
+        history = read_history(old.files)
+        return history._replace(inherited=history.inherited and history.inherited.with_roles(old.options.roles))
     return History(Inherited(old.label_files, list(old.checkpoints.values())), ())
 
 

@@ -86,11 +86,14 @@ def _reused_release(loaded: Loaded[RuntimeRecipe], request: Request) -> RuntimeR
     return old
 
 
-def _refuse_other_checkpoints(out: Path, wanted: list[Wanted], generation: Generation) -> None:
+def _refuse_other_checkpoints(
+    out: Path, wanted: list[Wanted], generation: Generation, roles: Mapping[str, str]
+) -> None:
     """A finished release stands in for this run only if it has the same checkpoints, weights and settings."""
     try:
         files = Folder(out)
-        cohort = read_history(files).cohorts[-1]
+        history = read_history(files)
+        cohort = history.cohorts[-1]
         runs = read_cohort(files, cohort).checkpoints
         reported = files.document(layout.in_cohort(cohort, layout.AUTHOR_REPORTED)).values
     except (Malformed, IndexError):
@@ -100,6 +103,8 @@ def _refuse_other_checkpoints(out: Path, wanted: list[Wanted], generation: Gener
     changes += describe_changes(
         "author_reported", reported, {w.checkpoint.id: w.checkpoint.author_reported for w in wanted}
     )
+    if history.inherited:
+        changes += [f"the role of {model_id} was left unknown" for model_id in history.inherited.open_roles(roles)]
     resolver = Resolver()
     for run, one in zip(runs, wanted, strict=False):
         changes = changes or changes_since(run, one, generation) or resolver.local_changes(run, one)
@@ -143,7 +148,7 @@ def open_job(request: Request) -> Job:
         workspace = Workspace(out, RUNTIME, settings)
         _freeze(workspace, frozen)
     except AlreadyFinished:
-        _refuse_other_checkpoints(out, wanted, generation)
+        _refuse_other_checkpoints(out, wanted, generation, request.layout.roles)
         raise
     files = Folder(out)
     manifest = Frozen(files)

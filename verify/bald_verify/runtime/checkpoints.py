@@ -57,7 +57,7 @@ def _weights(entry: Fields, spelling: Spelling, part: str) -> Weights:
     )
 
 
-def _role(text: object) -> Role | None:
+def read_role(text: object) -> Role | None:
     return next((role for role in ROLES if str(text).strip().lower() == role), None)
 
 
@@ -66,7 +66,7 @@ def read_checkpoints(
 ) -> dict[str, Checkpoint]:
     """A role comes from `roles`, from models.json, or from an id that ends in it. It is never guessed from labels."""
     for model_id, role in roles.items():
-        if model_id not in model_ids or _role(role) is None:
+        if model_id not in model_ids or read_role(role) is None:
             raise UnusableInput(
                 f"--role {model_id}={role}: MODEL is one of {', '.join(model_ids)}, and ROLE is {' or '.join(ROLES)}"
             )
@@ -80,6 +80,6 @@ def read_checkpoints(
         stated = (roles.get(model_id), spelling.value(entry, "role"), model_id.rpartition("-")[2])
         base, adapter = _weights(entry, spelling, "base"), _weights(entry, spelling, "adapter")
         checkpoints[model_id] = Checkpoint(
-            model_id, next(filter(None, map(_role, stated)), None), base, adapter, values
+            model_id, next(filter(None, map(read_role, stated)), None), base, adapter, values
         )
     return checkpoints

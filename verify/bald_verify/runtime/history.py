@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from bald_verify.derived import Piece
@@ -10,7 +11,7 @@ from bald_verify.fields import Fields
 from bald_verify.files import Files
 from bald_verify.names import is_name
 from bald_verify.runtime import layout
-from bald_verify.runtime.checkpoints import Checkpoint, Weights
+from bald_verify.runtime.checkpoints import Checkpoint, Weights, read_role
 from bald_verify.runtime.policy import ROLES
 from bald_verify.strict_json import JsonObject, dump_document
 
@@ -31,6 +32,15 @@ class Inherited(NamedTuple):
 
     label_files: list[str]
     checkpoints: list[Checkpoint]
+
+    def open_roles(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Those of `given` that it left unknown. They alone can still be supplied."""
+        return {c.model_id: given[c.model_id] for c in self.checkpoints if c.role is None and c.model_id in given}
+
+    def with_roles(self, given: Mapping[str, object]) -> Inherited:
+        """A recorded role stays as it is."""
+        filled = [c._replace(role=c.role or read_role(given.get(c.model_id))) for c in self.checkpoints]
+        return self._replace(checkpoints=filled)
 
     def to_json(self) -> JsonObject:
         checkpoints = [

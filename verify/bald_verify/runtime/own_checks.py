@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from bald_verify.checksums import check_files
@@ -74,11 +75,11 @@ def _check_history(evidence: Evidence, labelled: list[Labelled], check: Check) -
     check.detail = ", ".join(step.step for step in steps)
 
 
-def _check_foreign_parts(evidence: Evidence, report: Report) -> None:
+def _check_foreign_parts(evidence: Evidence, roles: Mapping[str, str], report: Report) -> None:
     from bald_verify.runtime.published import check_published
     from bald_verify.runtime.published.inputs import check_inputs
 
-    if evidence.inherited is None:
+    if evidence.inherited is None or evidence.history.inherited is None:
         with report.check("copied inputs", "the copied inputs follow the card's rules") as check:
             listed = evidence.files.read(layout.ORIGIN_MANIFEST).lower()
             for name in (layout.INPUTS, layout.METADATA):
@@ -91,13 +92,15 @@ def _check_foreign_parts(evidence: Evidence, report: Report) -> None:
         return
     inner = Report(layout.INHERITED, "runtime", False, evidence.inherited.release.digest)
     check_files(evidence.inherited.release, inner)
+    # Everything has been derived by now, so a role supplied late is checked against the labels and changes no byte.
+    evidence.inherited.checkpoints = {c.model_id: c for c in evidence.history.inherited.with_roles(roles).checkpoints}
     check_published(evidence.inherited, inner)
     for check in inner.checks:
         check.name = f"inherited {check.name}"
     report.checks += inner.checks
 
 
-def check_evidence(files: Files, report: Report) -> Accounted | None:
+def check_evidence(files: Files, report: Report, roles: Mapping[str, str] | None = None) -> Accounted | None:
     """Every check that needs no manifest. None if the evidence is too damaged to derive from."""
     names: set[str] = set()
     with report.check("inputs", "prompts and metadata follow from the sources") as check:
@@ -126,7 +129,7 @@ def check_evidence(files: Files, report: Report) -> Accounted | None:
             raise CannotCheck(_UNREADABLE)
         _check_history(evidence, derivation.labelled, check)
         if evidence.frozen.copied_from:
-            _check_foreign_parts(evidence, report)
+            _check_foreign_parts(evidence, roles or {}, report)
         return Accounted(names.union(evidence.names()), derivation.results_digest)
     return None
 

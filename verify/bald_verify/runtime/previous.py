@@ -60,6 +60,8 @@ def _check_own_lineage(new: RuntimeRelease, old: RuntimeRelease, check: Check) -
     if not old.release.ours:
         return
     before, now = read_history(old.files), read_history(new.files)
+    if before.inherited:
+        before = before._replace(inherited=before.inherited.with_roles({i: c.role for i, c in new.checkpoints.items()}))
     if before != now._replace(steps=steps[: len(before.steps)]):
         check.fail(f"{layout.HISTORY} does not begin with the earlier release's history")
     earlier = list(read_adjudications(old.files).values())
