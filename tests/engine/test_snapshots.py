@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils import enable_progress_bars
 from safetensors.torch import load_file, save_file
 
 from bald_kit.engine.errors import OutOfMemory, WeightsAbsent
@@ -72,6 +73,7 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(base, tmp_path, monkeypatch):
+    enable_progress_bars()  # writing a tiny model turns them off
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.fetched = base, set()
         url = f"http://127.0.0.1:{server.server_port}"
@@ -113,7 +115,8 @@ def test_the_hub_gives_a_commit_and_only_the_files_needed(base, hub):
     assert LoadedBase(snapshot, "float32", "cpu").model.lm_head.weight.equal(load_plainly(base).lm_head.weight)
 
 
-def test_cached_files_show_no_progress_bars(hub, capsys):
+def test_cached_files_show_no_progress_bars(hub, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     resolve_base("owner/tiny")
     capsys.readouterr()
     resolve_base("owner/tiny", COMMIT)
