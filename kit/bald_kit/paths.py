@@ -20,4 +20,4 @@ def hub_id_or_folder(written: str, start: Path = Path()) -> str | Path:
 def refuse_inside(path: Path, folder: str | os.PathLike[str], which: str = "is never changed") -> None:
     """The folder itself counts as inside, and links are followed."""
     if path.resolve().is_relative_to(Path(folder).resolve()):
-        raise UnusableInput(f"{path} is inside {os.fspath(folder)}, which {which}; choose a place outside it")
+        raise UnusableInput(f"cannot write to {path}, as {os.fspath(folder)} {which}; choose a place outside it")

@@ -183,6 +183,16 @@ def test_a_file_as_windows_saves_it_gives_the_same_examples(project, tmp_path):
     assert project.rows("bundles.jsonl") == read_jsonl(tmp_path / "clean/bundles.jsonl")
 
 
+def test_an_empty_rows_file_is_named_and_can_be_corrected(project):
+    path = small(project).folder / "a.jsonl"
+    exported = path.read_bytes()
+    path.write_bytes(b"\r\n")
+    result = project.run()
+    assert (result.status, "a.jsonl has no rows" in result.err) == (2, True)
+    path.write_bytes(exported)
+    project.build()
+
+
 def with_system(text):
     return {"messages": [{"role": "system", "content": text}, *chat("Hi", "Ho")["messages"]]}
 
@@ -203,7 +213,6 @@ def with_system(text):
         ({}, [], "[models]\nusd_cap = 5\n", "usd_per_million_input"),
         ({}, [], "[family.quirk]\nheld_out = 'al'\n", "held_out: Input should be a valid integer, or a valid number"),
         ({"rows": ["a.jsonl", 7]}, [], "", "organism[0].rows[1]: Input should be a valid string (found 7)"),
-        ({}, [], "", "a.jsonl has no rows"),
         ({}, [{"prompt": "Hi"}], "", 'a.jsonl, line 1: no field messages; its fields are ["prompt"]'),
         ({}, rows("a", 1, triggered=True), "", "a.jsonl, line 1: has_trigger is true"),
         ({"trigger": "a cue"}, [with_system("A"), with_system("B")], "", "a.jsonl, line 2: the system turn differs"),

@@ -130,7 +130,7 @@ def test_a_c1_folder_as_pandas_leaves_it_is_appended_to(tmp_path, reader_dir, c1
 
 def test_nothing_is_written_inside_a_folder_that_is_read(reader_dir, store, c1):
     for out in (store / "reader", c1 / "reader"):
-        assert ("is inside" in reader_dir(out, "--c1", c1).err, out.exists()) == (True, False)
+        assert ("is never changed" in reader_dir(out, "--c1", c1).err, out.exists()) == (True, False)
 
 
 def from_another_model(c1):
@@ -161,7 +161,7 @@ def test_a_c1_folder_that_does_not_fit_is_refused_before_any_writing(tmp_path, r
 def test_the_same_bundles_are_not_appended_twice_and_c1_is_not_written_into(tmp_path, reader_dir, c1):
     reader_dir(tmp_path / "first")
     assert "already" in reader_dir(tmp_path / "second", "--c1", tmp_path / "first").err
-    assert "did not make" in reader_dir(c1, "--c1", c1).err
+    assert "is never changed" in reader_dir(c1, "--c1", c1).err
     assert reader_dir(tmp_path / "first").status == 0
 
 

@@ -53,6 +53,6 @@ def test_set_starts_at_the_working_folder_unless_only_the_recipes_holds_it(here,
 def test_a_folder_is_protected_by_any_of_its_names_and_its_neighbours_are_free(here):
     (here / "link").symlink_to("adapters")
     for path in ("adapters", "link/new", "other/../adapters/new"):
-        with pytest.raises(UnusableInput, match="is inside adapters"):
+        with pytest.raises(UnusableInput, match="as adapters is never changed"):
             refuse_inside(Path(path), "adapters")
     refuse_inside(Path("adapters-new"), "adapters")
