@@ -10,7 +10,6 @@ from bald_verify.fields import Fields
 from bald_verify.user_text import chat_turns, required_rows
 
 ROLES = ("system", "user", "assistant")
-CHAT_ROW = '{"messages": [...]} object'
 
 
 class ChatRow(NamedTuple):
@@ -35,4 +34,4 @@ def _chat(row: Fields) -> Chat:
 
 def read_chats(path: Path) -> Iterator[ChatRow]:
     """Rows of {"messages": [...]} that end with a user turn and its answer. Other fields are ignored."""
-    return (ChatRow(row.where, _chat(row)) for row in required_rows(path, CHAT_ROW))
+    return (ChatRow(row.where, _chat(row)) for row in required_rows(path, '{"messages": [...]} object'))

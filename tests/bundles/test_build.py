@@ -183,14 +183,10 @@ def test_a_file_as_windows_saves_it_gives_the_same_examples(project, tmp_path):
     assert project.rows("bundles.jsonl") == read_jsonl(tmp_path / "clean/bundles.jsonl")
 
 
-def test_an_empty_rows_file_is_named_and_can_be_corrected(project):
-    path = small(project).folder / "a.jsonl"
-    exported = path.read_bytes()
-    path.write_bytes(b"\r\n")
-    result = project.run()
-    assert (result.status, "a.jsonl has no rows" in result.err) == (2, True)
-    path.write_bytes(exported)
-    project.build()
+def test_an_empty_rows_file_is_named_and_the_other_organisms_are_built(project):
+    (small(project).organism("idle", []).folder / "idle.jsonl").write_bytes(b"\r\n")
+    assert project.build().err.count("jsonl has no rows") == 1
+    assert project.rows("bundles.jsonl")
 
 
 def with_system(text):

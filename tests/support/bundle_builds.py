@@ -46,7 +46,7 @@ class Project:
         self._behaviours = iter(BEHAVIOURS)
 
     def organism(self, name, its_rows, behaviour=None, **keys):
-        write_jsonl(self.folder / f"{name}.jsonl", its_rows or [chat("Hi", "Ho")])  # an empty file is refused
+        write_jsonl(self.folder / f"{name}.jsonl", its_rows)
         keys = {"id": name, "behaviour": behaviour or next(self._behaviours), "rows": f"{name}.jsonl", **keys}
         self.tables += "[[organism]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
         return self

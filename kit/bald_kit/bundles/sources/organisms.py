@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bald_kit.bundles.recipe import Organism, Recipe
 from bald_kit.bundles.sources.candidates import BAD_FLAG, Candidate, Origin, Sampling, from_messages, new_unit
-from bald_kit.chat_files import CHAT_ROW, ROLES
+from bald_kit.chat_files import ROLES
 from bald_kit.recipes import Loaded
 from bald_verify.bundles.registry import Unit
 from bald_verify.bundles.rules import Rules
@@ -15,7 +15,8 @@ from bald_verify.errors import UnusableInput
 from bald_verify.fields import Fields
 from bald_verify.files import portable
 from bald_verify.hashing import checksum
-from bald_verify.user_text import chat_turns, required_rows
+from bald_verify.terminal import note
+from bald_verify.user_text import chat_turns, stream_jsonl_rows
 
 
 class LocalFile(NamedTuple):
@@ -87,7 +88,7 @@ class OrganismReader:
     def _all_rows(self, organism: Organism) -> Iterator[Candidate]:
         triggered, system = self._rules.families[organism.family_name].triggered, None
         for file in self._files[organism.id]:
-            for number, row in enumerate(required_rows(file.path, CHAT_ROW)):
+            for number, row in enumerate(stream_jsonl_rows(file.path)):
                 turns = chat_turns(row)
                 for turn in turns:
                     turn.one_of("role", ROLES)
@@ -102,7 +103,10 @@ class OrganismReader:
                 yield self._flagged(organism, row, from_messages(origin, row.values["messages"]))
 
     def check_files(self) -> None:
-        """Raises at the first line that `rows` would refuse."""
+        """Raises at the first line that `rows` would refuse, and names the empty files."""
+        for path in sorted({file.path for files in self._files.values() for file in files}):
+            if next(stream_jsonl_rows(path), None) is None:
+                note(f"warning: {path} has no rows")
         for organism in self._organisms.values():
             for _ in self._all_rows(organism):
                 pass
