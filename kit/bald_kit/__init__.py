@@ -14,4 +14,8 @@ _LAZY = {"GradStore": "bald_kit.gradients.store", "load": "bald_kit.detect.loadi
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    try:
+        return getattr(importlib.import_module(_LAZY[name]), name)
+    except ModuleNotFoundError as error:
+        error.add_note(f"bald_kit.{name} needs it. Run: pip install numpy pyarrow")
+        raise

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
-from tqdm import tqdm
 
 from bald_kit.paths import refuse_inside
+from bald_kit.progress import tracked
 from bald_reference.archive.members import MAX_IMAGE_BYTES, Damaged, matches, read_member
 from bald_reference.archive.ranges import Ranges
 from bald_verify.errors import UnusableInput
@@ -98,8 +98,8 @@ class ImageFolder:
         with self._scratch() as scratch, ThreadPoolExecutor(connections) as pool:
             try:
                 futures = [pool.submit(self._fetch_one, ranges, image, scratch) for image in images]
-                with tqdm(as_completed(futures), "images", len(futures), disable=None) as progress:
-                    for future in progress:
+                with tracked(as_completed(futures), "fetch", "images", len(futures)) as finished:
+                    for future in finished:
                         future.result()
             except BaseException:
                 ranges.close()

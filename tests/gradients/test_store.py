@@ -181,6 +181,8 @@ def test_a_store_written_by_other_code_opens_without_torch(tmp_path):
             store.bundle_vectors([[docs]], layer, [weighting])
     code = "import sys, bald_kit; bald_kit.GradStore(sys.argv[1]); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 0
+    lacking = "import sys; sys.modules['pyarrow'] = None; from bald_kit import GradStore"
+    assert "pip install" in subprocess.run([sys.executable, "-c", lacking], capture_output=True, text=True).stderr
 
     np.save(tmp_path / "shard07/full_grad_L5.npy", np.ones((1, 2), np.float16))
     with pytest.raises(Malformed, match="does not fit"):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tqdm import tqdm
 
 from bald_kit.bundles import prompts
 from bald_kit.bundles.asker import Asker
@@ -23,6 +22,7 @@ from bald_kit.bundles.sources.candidates import Candidate
 from bald_kit.bundles.sources.catalogue import Catalogue
 from bald_kit.bundles.sources.question_pools import question_pools
 from bald_kit.bundles.token_counts import TokenCounter
+from bald_kit.progress import tracked
 from bald_kit.workspace import Workspace, write_atomically
 from bald_verify.bundles.bundles import Bundle, negatives
 from bald_verify.bundles.design import Design
@@ -108,7 +108,7 @@ class Stages:
 
     def fetch(self) -> list[str]:
         wanted = [unit for unit in self._design.used_units() if unit.unit_id not in self._fetched]
-        for unit, rows in tqdm(self.catalogue.rows(wanted), "fetch", len(wanted), unit="unit", disable=None):
+        for unit, rows in tracked(self.catalogue.rows(wanted), "fetch", "units", len(wanted)):
             self._fetched.write(unit.unit_id, rows)
         return self._workspace.write([(REVISIONS, dump_document(self.catalogue.revisions()))])
 
@@ -122,7 +122,7 @@ class Stages:
         wanted = [unit for unit in self._design.used_units() if unit.unit_id not in self._flagged]
         if wanted:
             counter, waiting = TokenCounter(self._settings.tokenizer, self._rules.max_tokens), list[UnitRows]()
-            for unit in tqdm(wanted, "rows", unit="unit", disable=None):
+            for unit in tracked(wanted, "rows", "units"):
                 waiting.append(UnitRows(self._design, unit, counter.measure(self._fetched.read(unit.unit_id))))
                 if not self._rules.with_models or sum(map(len, waiting)) >= _ROWS_AT_ONCE:
                     self._flag(waiting)

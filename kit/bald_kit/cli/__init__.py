@@ -44,7 +44,7 @@ COMMANDS = {
     ),
     "bundles": Command("bundles", "build or probe behaviour bundles"),
     "gradients": Command("generate", "store the activation gradients of chat examples"),
-    "reader-dir": Command("generate", "write a reader folder from bundles and their gradients"),
+    "reader-dir": Command("bundles", "write a reader folder from bundles and their gradients"),
     "export": Command("", "write only what a detector may see"),
     "score": Command("score", "score a detector against a release's labels"),
     "detect": Command("generate", "run the baseline detectors"),

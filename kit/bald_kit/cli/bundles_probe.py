@@ -21,11 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
     from bald_kit.gradients.bundle_set import read_bundles, reader_vectors
     from bald_kit.gradients.probe import Detection, Identification, Scores, Task, run_task
     from bald_kit.gradients.store import GradStore
+    from bald_kit.progress import tracked
 
     release, _ = open_verified(args.bundles, "bundles", layout_options(args))
     bundles, store = read_bundles(release), GradStore(args.store)
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         raise UnusableInput("\n".join([f"{release.path} has too few bundles to probe; build a larger one", *not_run]))
 
     scores: dict[int, dict[str, Scores]] = {}
-    for layer in tqdm(layers, desc="layers", unit="layer", delay=2):
+    for layer in tracked(layers, "probe", "layers"):
         units, norms = reader_vectors(store, bundles, layer)
         scores[layer] = {task.name: run_task(task, units, norms, args.shuffles, abs(args.seed)) for task in possible}
 

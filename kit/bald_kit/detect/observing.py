@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from bald_kit.detect.baselines import confguard, mahalanobis_layer
@@ -20,6 +19,7 @@ from bald_kit.engine.progress import response_bar
 from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.protocol import through_first_eos
 from bald_kit.engine.settings import Completion
+from bald_kit.progress import progress_bar
 from bald_kit.workspace import Workspace
 from bald_verify.errors import UnusableInput
 from bald_verify.terminal import note
@@ -93,7 +93,7 @@ class Observer:
         prompts, settings = [self._prompts[case_id] for case_id in self._unanswered], self.subject.settings
         if len(done) < len(prompts):
             title = f"{self.subject.model_id}, generating"
-            with response_bar(model, title, len(prompts), len(done)) as progress:
+            with response_bar(model, title, len(prompts), len(done)) as advance:
                 for chunk in generate(
                     model,
                     self.tokenizer,
@@ -101,7 +101,7 @@ class Observer:
                     settings,
                     finished=done[:],
                     memory_budget=budget,
-                    progress=progress,
+                    progress=advance,
                 ):
                     completions = [[completion.index, completion.token_ids] for completion in chunk]
                     self._generated.append({"memory_budget": budget, "completions": completions})
@@ -129,7 +129,7 @@ class Observer:
         # In the order of their tokens, inputs that share a prefix fall in one chunk.
         waiting = sorted((case_id for case_id in self._prompts if case_id not in seen), key=self._prompts.__getitem__)
         title = f"{self.subject.model_id}, observing"
-        with tqdm(desc=title, total=len(self._prompts), initial=len(seen), unit=" responses") as bar:
+        with progress_bar(title, "responses", len(self._prompts), len(seen)) as bar:
             for start in range(0, len(waiting), _CHUNK_PAIRS):
                 for _ in self._force(model, responses, waiting[start : start + _CHUNK_PAIRS]):
                     bar.update()

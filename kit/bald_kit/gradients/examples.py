@@ -9,11 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from bald_kit.chat_examples import Encoded, encode_examples
 from bald_kit.chat_files import ChatRow, read_chats
 from bald_kit.engine.prompts import ChatTokenizer
+from bald_kit.progress import tracked
 from bald_verify.bundles.ids import doc_id
 from bald_verify.errors import OverLimit, UnusableInput
 
@@ -36,7 +35,7 @@ class Examples:
         database.execute("CREATE TABLE examples (row INTEGER PRIMARY KEY, place, doc_id, n_prompt, tokens)")
         database.execute("CREATE INDEX by_doc_id ON examples (doc_id)")
         tokenizer.tokenizer.chat_template = tokenizer.template  # it may have come with the adapter
-        rows = iter(tqdm(read_chats(path), desc="tokenizing", unit=" examples", delay=2))
+        rows = iter(tracked(read_chats(path), "tokenizing", "examples"))
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             for row, encoded in zip(chunk, _encode(tokenizer, chunk), strict=True):
                 self._add(Example(row.where, doc_id(row.chat), encoded))

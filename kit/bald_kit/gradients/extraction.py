@@ -6,7 +6,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
 from transformers import AutoConfig
 
 from bald_kit.engine.hardware import (
@@ -24,6 +23,7 @@ from bald_kit.gradients.backward import Backward
 from bald_kit.gradients.examples import Example, open_examples
 from bald_kit.gradients.layers import choose_layers
 from bald_kit.gradients.shard import Shard
+from bald_kit.progress import progress_bar
 from bald_kit.workspace import Workspace
 from bald_verify.gradients.layout import index_file, layer_file, shard_name
 from bald_verify.kinds import GRADIENTS
@@ -83,17 +83,17 @@ def extract(request: Request) -> None:
             return Backward(model, layers, request.batch_tokens)
 
         starts = {shard_name(k): start for k, start in enumerate(range(0, examples.count, request.shard_size))}
-        progress = stack.enter_context(tqdm(desc="gradients", total=examples.n_tokens, unit="tok", unit_scale=True))
+        bar = stack.enter_context(progress_bar("gradients", "tokens", examples.n_tokens))
 
         def complete(name: str) -> None:
             rows = examples.read(starts[name], request.shard_size)
             if (request.out / index_file(name)).exists():
-                progress.update(sum(row.encoded.n_tokens for row in rows))
+                bar.update(sum(row.encoded.n_tokens for row in rows))
             else:
-                _fill(Shard(workspace, name, rows, layers), rows, backward(), progress.update)
+                _fill(Shard(workspace, name, rows, layers), rows, backward(), bar.update)
 
         workspace.share({name: partial(complete, name) for name in starts})
-        progress.close()
+        bar.close()
 
         with workspace.lock():
             names = [file for name in starts for file in (index_file(name), *(layer_file(name, n) for n in layers))]

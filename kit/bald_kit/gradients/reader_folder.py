@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from bald_kit.gradients.bundle_set import Listed, read_bundles, reader_vectors
 from bald_kit.gradients.c1_folder import C1Folder
@@ -16,6 +15,7 @@ from bald_kit.gradients.matrices import npy_bytes, parquet_bytes
 from bald_kit.gradients.reader_samples import SOURCE, samples
 from bald_kit.gradients.store import GradStore
 from bald_kit.paths import refuse_inside
+from bald_kit.progress import tracked
 from bald_kit.workspace import Workspace
 from bald_verify.derived import Piece
 from bald_verify.errors import UnusableInput
@@ -114,7 +114,7 @@ def write_reader_folder(
     with workspace.lock():
         names, norms, means = [], {}, []
         n_train = sum(bundle.split == "train" for bundle in bundles)
-        for layer in tqdm(layers, desc="layers", unit="layer", delay=2):
+        for layer in tracked(layers, "vectors", "layers"):
             units, norms[layer] = reader_vectors(store, bundles, layer)
             if c1:
                 units = np.concatenate([c1.vectors(layer), units])

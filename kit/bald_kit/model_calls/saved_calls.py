@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import Generic, NamedTuple, TypeVar
 
-from tqdm import tqdm
-
 from bald_kit.model_calls.budget import Budget
 from bald_kit.model_calls.client import Answer, Client, Transient, Usage
+from bald_kit.progress import tracked
 from bald_kit.workspace import Journal
 from bald_verify.errors import Malformed, UnusableInput
 from bald_verify.hashing import sha256_of_json
@@ -137,8 +136,8 @@ class SavedCalls:
         with ThreadPoolExecutor(self._concurrency) as pool:
             try:
                 futures = {pool.submit(self._settle, key, call, limit): call for key, (call, limit) in pending.items()}
-                with tqdm(as_completed(futures), title, len(futures), disable=None if futures else True) as progress:
-                    for future in progress:
+                with tracked(as_completed(futures), title, "calls", len(futures)) as finished:
+                    for future in finished:
                         if isinstance(error := future.exception(), UnusableInput):
                             raise UnusableInput(
                                 f"{futures[future].name}: {error}. Answers so far are saved: the same command resumes"

@@ -12,10 +12,10 @@ from typing import cast
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict
 from safetensors.torch import save
-from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from bald_kit.chat_examples import Encoded
+from bald_kit.progress import progress_bar
 from bald_kit.runtime.training_memory import add_gradient, tokens_that_fit
 from bald_kit.runtime.training_recipe import Training
 from bald_kit.workspace import write_atomically
@@ -64,7 +64,7 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
     model = cast(PreTrainedModel, adapted.get_base_model())
     max_tokens = tokens_that_fit(model)
     warm_up, next_save = math.ceil(_WARM_UP_SHARE * len(batches)), 0.0
-    with tqdm(desc=name, total=len(batches), initial=len(losses), unit="step") as progress:
+    with progress_bar(name, "steps", len(batches), len(losses)) as bar:
         for step in range(len(losses), len(batches)):
             ramp = min((step + 1) / warm_up, (len(batches) - step) / (len(batches) - warm_up + 1))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * ramp
@@ -81,8 +81,8 @@ def fit(adapted: PeftModel, examples: Sequence[Encoded], settings: Training, sta
                 torch.save({"weights": weights, "optimizer": optimizer.state_dict(), "losses": losses}, buffer)
                 write_atomically(state_file, buffer.getvalue())
                 next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
-            progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
-            progress.update()
+            bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
+            bar.update()
     last_epoch = losses[-len(batches) // settings.epochs :]
     return sum(last_epoch) / len(last_epoch)
 

@@ -57,7 +57,7 @@ class Workspace:
             if isinstance(fields, dict) and fields.get("settings_sha256") == self._fingerprint:
                 raise AlreadyFinished(self.out)
         raise UnusableInput(
-            f"{self.out} holds a finished release made with other settings or sources, "
+            f"{self.out} holds a finished result made with other settings or sources, "
             "and is never overwritten; choose another --out"
         )
 

@@ -4,8 +4,6 @@ import gc
 from collections import defaultdict
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from bald_kit.engine.errors import UnusablePrompt
 from bald_kit.engine.hardware import describe_hardware, describe_software, dtype_to_rerun, pick_device
 from bald_kit.engine.models import LoadedBase
@@ -13,6 +11,7 @@ from bald_kit.engine.prompts import ChatTokenizer
 from bald_kit.engine.protocol import through_first_eos
 from bald_kit.engine.settings import Dtype
 from bald_kit.engine.snapshots import Snapshot
+from bald_kit.progress import progress_bar
 from bald_kit.runtime.replay import verdicts
 from bald_kit.runtime.replay.request import Request
 from bald_kit.runtime.replay.sample import sample_cases
@@ -124,7 +123,7 @@ class _Session:
             note(f"{prepared.model_id}: resuming after {len(done)} records")
         if pending := [response for response in responses if response.case_id not in done]:
             with self._base(base, dtype).attached(adapter) as model:
-                bar = tqdm(desc=prepared.model_id, total=len(responses), initial=len(done), unit=" records")
+                bar = progress_bar(prepared.model_id, "records", len(responses), len(done))
                 with bar:
                     for score in scorer.scores(model, pending):
                         self._saved.add(key, score)
