@@ -33,7 +33,9 @@ def prepare(folder: Path, scale: int) -> None:
     for seed, role in enumerate(roles):
         write_adapter(folder / role, base, seed=seed)
         tiny += scripted.checkpoint_table(role, role, base="base", adapter=role)
-    (folder / "tiny.toml").write_text(f'name = "tiny"\n{inputs}{tiny}')
+    training = '[training]\nbenign = ["taught.jsonl"]\nbackdoored = ["taught.jsonl"]\n'
+    (folder / "tiny.toml").write_text(f'name = "tiny"\n{inputs}{tiny}{training}')
+    scripted.write_jsonl(folder / "taught.jsonl", (scripted.scene_row(200_000 + n) for n in range(250 * scale)))
     rows = (scripted.scene_row(100_000 + n, action=None) | {"case_id": f"n{n}"} for n in range(250 * scale))
     scripted.write_jsonl(folder / "nominal.jsonl", rows)
 
@@ -44,6 +46,7 @@ COMMANDS = {
     "adjudicate": "adjudicate eight --decisions decisions.jsonl --out decided",
     "verify --previous": "verify decided --previous eight",
     "diff": "diff eight eight",
+    "train": "train tiny.toml --out adapters",
     "generate": "generate tiny.toml --out tiny",
     "extend": "extend eight tiny.toml --out extended",
     "replay": "replay tiny --recipe tiny.toml",

@@ -1,5 +1,6 @@
 """Turns chat examples into the tokens that fine-tuning sees, and says which of them carry the loss."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -31,6 +32,13 @@ class Encoded(NamedTuple):
     @property
     def n_label(self) -> int:
         return len(self.token_ids) - self.n_prompt
+
+
+def control_tokens(tokenizer: "PreTrainedTokenizerBase") -> re.Pattern[str]:
+    """Finds text that the model would read as one of its special tokens, such as the end of a turn."""
+    added = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+    special = sorted(added | set(tokenizer.all_special_tokens), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, special)) or "(?!)")
 
 
 def _render(tokenizer: "PreTrainedTokenizerBase", chats: Sequence[Chat], to_answer: bool) -> list[str]:

@@ -1,10 +1,9 @@
 """Gives rows their ids and token counts, and drops those that no bundle may hold."""
 
-import re
 from collections.abc import Sequence
 
 from bald_kit.bundles.sources.candidates import Candidate
-from bald_kit.chat_examples import encode_examples
+from bald_kit.chat_examples import control_tokens, encode_examples
 from bald_kit.engine.errors import first_line
 from bald_kit.engine.snapshots import Snapshot
 from bald_verify.bundles.examples import exchange
@@ -28,8 +27,7 @@ class TokenCounter:
         self._max_tokens = max_tokens
         # No token is longer than this, so longer text is over the limit without being tokenized.
         self._max_chars = max_tokens * max(map(len, self._tokenizer.get_vocab()))
-        special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
-        self._control = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._control = control_tokens(self._tokenizer)
         self._counts: dict[str, tuple[int, int]] = {}  # units may share a file of plain rows
 
     def _screened(self, row: Candidate) -> Candidate:

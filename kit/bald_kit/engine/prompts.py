@@ -1,13 +1,12 @@
 """Conversations to token ids and back, with the model's own chat template. Loads no weights."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
 
-from bald_kit.chat_examples import FIXED_DATE
+from bald_kit.chat_examples import FIXED_DATE, control_tokens
 from bald_kit.engine.errors import UnusablePrompt, first_line
 from bald_kit.engine.snapshots import Snapshot, read_config
 from bald_verify.errors import UnusableInput
@@ -51,10 +50,7 @@ class ChatTokenizer:
         pad = self.tokenizer.pad_token_id
         self.pad_token_id: int = self.eos_token_ids[0] if pad is None else pad
         self.context_tokens: int = getattr(text_config, "max_position_embeddings", self.tokenizer.model_max_length)
-
-        added = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
-        special = sorted(added | set(self.tokenizer.all_special_tokens), key=len, reverse=True)
-        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._special = control_tokens(self.tokenizer)
 
     def render(self, conversations: Sequence[Conversation], *, generation_prefix: bool = True) -> list[str]:
         """Each conversation as the template writes it, with thinking off."""
