@@ -2,8 +2,10 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.metrics.pairwise import cosine_similarity
 
 from bald_kit.gradients.bundle_set import Listed
+from bald_kit.gradients.class_means import ByDirection
 from bald_kit.gradients.probe import Detection, Identification, run_task
 from support.commands import bald_kit
 
@@ -29,6 +31,23 @@ def test_each_column_finds_only_the_signal_that_was_planted_for_it(task, signal)
     scores = run_task(task, vectors, norms, shuffles=40, seed=1)
     for score, planted in zip(scores, (signal == "direction", False, signal == "norm"), strict=True):
         assert score > 0.95 if planted else abs(score - task.chance) < 0.15
+
+
+@pytest.mark.parametrize("signal", [0, 0.5, 3])
+def test_the_shortcut_past_hopeless_rows_changes_no_verdict(signal):
+    rng = np.random.default_rng(1)
+    labels, known = np.arange(1500) % 50, np.arange(1500) % 7 < 3
+    rows = (rng.normal(size=(1500, 24)) + signal * rng.normal(size=(50, 24))[labels] + 4).astype(np.float32)
+    centred = rows - rows[known].mean(axis=0)
+    cosines = cosine_similarity(centred[~known], [centred[known & (labels == n)].mean(axis=0) for n in range(50)])
+    right = ByDirection(rows, labels, known).right()
+    assert right.any() and right.tolist() == (cosines.argmax(axis=1) == labels[~known]).tolist()
+    assert np.allclose(ByDirection(rows, labels, known).likeness(), cosines, atol=1e-4)
+
+
+def test_identical_vectors_identify_no_better_than_chance():
+    task = Identification(BUNDLES)
+    assert run_task(task, np.ones((len(BUNDLES), WIDTH)), np.ones(len(BUNDLES)), 1, 1) == (task.chance,) * 3
 
 
 def test_a_task_without_enough_bundles_is_not_scored():

@@ -4,57 +4,22 @@ An example is in exactly one bundle, so a bundle that is left out of the means c
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from sklearn.metrics import roc_auc_score
 
 from bald_kit.gradients.bundle_set import Listed
+from bald_kit.gradients.class_means import Array, ByDirection, ByNumber, Classifier
 
 _FOLDS = 5
-Array = NDArray[Any]
 
 
 class Scores(NamedTuple):
     vectors: float
     shuffled_labels: float  # the mean over several shuffles
     norm_only: float
-
-
-def _lengths(rows: Array) -> Array:
-    lengths: Array = np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-12)
-    return lengths
-
-
-def _class_means(rows: Array, labels: Array, known: Array) -> Array:
-    """Of the known rows, which are not copied."""
-    classes, weights = labels[known], 1 / np.bincount(labels[known]).astype(rows.dtype)
-    means: Array = csr_array((weights[classes], (classes, np.flatnonzero(known))), (len(weights), len(rows))) @ rows
-    return means
-
-
-def _cosines(rows: Array, labels: Array, known: Array) -> Array:
-    """[unseen, class], once the direction that all known bundles share is taken out."""
-    means, unseen = _class_means(rows, labels, known), rows[~known]
-    centre = (np.bincount(labels[known]) / known.sum()).astype(rows.dtype) @ means
-    means -= centre
-    unseen -= centre
-    cosines: Array = unseen @ means.T
-    cosines /= _lengths(means)
-    cosines /= _lengths(unseen)[:, None]
-    return cosines
-
-
-def _closeness(rows: Array, labels: Array, known: Array) -> Array:
-    """The same for a single column, the logarithm of the norm."""
-    closeness: Array = -np.abs(rows[~known] - _class_means(rows, labels, known).T)
-    return closeness
-
-
-Similarity = Callable[[Array, Array, Array], Array]
 
 
 class Identification:
@@ -73,12 +38,12 @@ class Identification:
     def shuffled(self, rng: np.random.Generator) -> Array:
         return rng.permutation(self.labels)
 
-    def score(self, rows: Array, labels: Array, similarity: Similarity) -> float:
+    def score(self, rows: Array, labels: Array, classifier: Classifier) -> float:
         # Each class is dealt across the folds, so every fold leaves some of it among the known.
         folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
         right = np.zeros(len(labels))
         for unseen in (folds == fold for fold in np.unique(folds)):
-            right[unseen] = similarity(rows, labels, ~unseen).argmax(axis=1) == labels[unseen]
+            right[unseen] = classifier(rows, labels, ~unseen).right()
         return float(np.mean(np.bincount(labels, right) / np.bincount(labels)))
 
 
@@ -103,8 +68,8 @@ class Detection:
             labels[part] = rng.permutation(labels[part])
         return labels
 
-    def score(self, rows: Array, labels: Array, similarity: Similarity) -> float:
-        likeness = similarity(rows, labels, self._known)
+    def score(self, rows: Array, labels: Array, classifier: Classifier) -> float:
+        likeness = classifier(rows, labels, self._known).likeness()
         return float(roc_auc_score(labels[~self._known], likeness[:, 1] - likeness[:, 0]))
 
 
@@ -113,9 +78,10 @@ Task = Identification | Detection
 
 def run_task(task: Task, units: Array, norms: Array, shuffles: int, seed: int) -> Scores:
     rows, rng = units[task.rows].astype(np.float32), np.random.default_rng(seed)
+    rows -= rows.mean(axis=0)  # changes no cosine, and keeps what all rows share from drowning them in rounding
     sizes = np.log(np.maximum(norms[task.rows], np.finfo(np.float32).tiny))[:, None]
     return Scores(
-        task.score(rows, task.labels, _cosines),
-        float(np.mean([task.score(rows, task.shuffled(rng), _cosines) for _ in range(shuffles)])),
-        task.score(sizes, task.labels, _closeness),
+        task.score(rows, task.labels, ByDirection),
+        float(np.mean([task.score(rows, task.shuffled(rng), ByDirection) for _ in range(shuffles)])),
+        task.score(sizes, task.labels, ByNumber),
     )
