@@ -5,6 +5,7 @@
 
 The weights are random, in the shapes of Qwen2.5-Coder, with an unmerged LoRA adapter of rank 16. Prompts have about
 435 tokens. Response lengths are forced to 80-200 tokens, and drafts are off, since a random model repeats itself.
+The protocol engine is also timed without cuDNN's attention, whose planning for each new shape could inflate the ratio.
 """
 
 import argparse
@@ -15,9 +16,11 @@ from types import SimpleNamespace
 
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.nn.attention import sdpa_kernel
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from bald_kit.engine.fast.plan import choose_tactics, generate_chunks
+from bald_kit.engine.fast.runner import ATTENTION_KERNELS
 from bald_kit.engine.hardware import describe_hardware, memory_budget
 from bald_kit.engine.protocol import generate_batches
 from bald_kit.engine.settings import GenerationSettings
@@ -93,12 +96,15 @@ def main():
     print(f"{len(prompts)} prompts of {sum(map(len, prompts)) // len(prompts)} tokens, {sum(lengths):,} generated")
     for shape in args.shapes:
         model = build_model(shape, args.device)
-        baseline = timed(run_protocol, model, prompts, lengths)
-        print(f"{shape} protocol {baseline:.1f} s", flush=True)
+        plain = timed(run_protocol, model, prompts, lengths)
+        with sdpa_kernel(ATTENTION_KERNELS):
+            without_cudnn = timed(run_protocol, model, prompts, lengths)
+        print(f"{shape} protocol {plain:.1f} s; without cuDNN's attention {without_cudnn:.1f} s", flush=True)
+        baseline = min(plain, without_cudnn)
         for graphs in (False, True) if args.cuda_graphs else (False,):
             seconds = timed(run_fast, model, prompts, lengths, graphs)
             name = "fast with CUDA graphs" if graphs else "fast"
-            print(f"{shape} {name} {seconds:.1f} s, {baseline / seconds:.1f}x protocol", flush=True)
+            print(f"{shape} {name} {seconds:.1f} s, {baseline / seconds:.1f}x the quicker protocol", flush=True)
         del model
 
 
