@@ -1,10 +1,15 @@
-"""What a released version wrote keeps opening. The zips hold scripted responses; never rebuild them."""
+"""What a released version wrote keeps opening. The zips hold scripted responses and a tiny model's gradients;
+never rebuild them.
+"""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bald_kit
+from bald_kit.gradients.c1_folder import C1Folder
 from bald_verify import verify
 from support.edits import states
 
@@ -19,3 +24,13 @@ def test_a_release_with_adjudications_and_extensions_still_verifies_and_loads(na
     assert (report.status, states(report)["labels"], states(report)["history"]) == (status, "passed", "passed")
     checkpoints = bald_kit.load(STORED / name).checkpoints.values()
     assert sum(len(checkpoint.cases) + len(checkpoint.excluded) for checkpoint in checkpoints) == records
+
+
+def test_a_gradient_store_still_gives_the_vectors_of_the_reader_folder_made_from_it():
+    assert [verify(STORED / name).status for name in ("gradients-1.zip", "reader-1.zip")] == [0, 0]
+    store, reader = bald_kit.GradStore(STORED / "gradients-1.zip"), C1Folder(STORED / "reader-1.zip")
+    samples = [json.loads(line) for line in b"".join(reader.blocks("train_correct.jsonl")).splitlines()]
+    assert (len(store), store.layers, reader.layers) == (564, [0, 1], [0, 1]) and samples
+    sums = store.bundle_vectors([sample["grad_doc_ids"] for sample in samples], 1)["tokensum"]
+    units = reader.vectors(1)[[sample["vec_row"] for sample in samples]]
+    assert np.allclose(-sums / np.linalg.norm(sums, axis=1, keepdims=True), units, atol=1e-3)
