@@ -15,7 +15,8 @@ _SECONDS_ON_A_TERMINAL, _SECONDS_IN_A_LOG = 0.2, 15.0
 
 class _Lines(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
-        note(str(self))
+        if msg is None or self.n != self.last_print_n:  # closing passes a message, and may have nothing new to say
+            note(str(self))
 
 
 def _start(title: str, unit: str, **options: Any) -> "tqdm[Any]":
