@@ -21,6 +21,7 @@ from transformers import PreTrainedModel
 from bald_kit.chat_examples import Encoded
 from bald_kit.engine.fast.linears import suits_onednn, weight_bytes
 from bald_kit.engine.fast.runner import ATTENTION_KERNELS, can_pack
+from bald_kit.engine.forwards import replaced_forwards
 from bald_kit.engine.hardware import memory_budget
 from bald_kit.gradients.onednn import OneDnnProducts
 from bald_verify.errors import UnusableInput
@@ -85,9 +86,7 @@ class Backward:
             if mlps and self._device == "cpu" and platform.libc_ver()[0] == "glibc":
                 for block in self._blocks[::-_LAYERS_PER_TRIM]:
                     stack.enter_context(block.register_forward_hook(_release_gaps))
-            for mlp in mlps:
-                vars(mlp)["forward"] = partial(self._recomputed, mlp.forward)
-                stack.callback(vars(mlp).pop, "forward")
+            stack.enter_context(replaced_forwards({mlp: partial(self._recomputed, mlp.forward) for mlp in mlps}))
             hidden = self._final_hidden(token_ids, slice(0))[0]
             hidden = hidden[predicts_label.to(hidden.device)]
             gradient = self._loss_gradient(hidden.detach(), targets)

@@ -1,9 +1,7 @@
 """A batch's gradient, in as many passes as the memory demands, so that no batch size or row length needs tuning."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
-from unittest.mock import patch
 
 import torch
 from torch.nn.attention import sdpa_kernel
@@ -13,6 +11,7 @@ from transformers import PreTrainedModel
 from bald_kit.chat_examples import Encoded
 from bald_kit.engine.fast.linears import weight_bytes
 from bald_kit.engine.fast.runner import ATTENTION_KERNELS
+from bald_kit.engine.forwards import Forwards, replaced_forwards
 from bald_kit.engine.hardware import memory_budget
 from bald_kit.runtime.training_loss import label_loss
 
@@ -50,11 +49,10 @@ def add_gradient(model: PreTrainedModel, batch: Sequence[Encoded], max_tokens: i
     for start in range(0, len(batch), rows):
         part = batch[start : start + rows]
         share = sum(example.n_label for example in part) / sum(example.n_label for example in batch)
-        with sdpa_kernel(ATTENTION_KERNELS), ExitStack() as stack:
-            # transformers' own switch works only in training mode, which would turn on the base's dropout.
-            for layer in model.get_decoder().layers if part[0].n_tokens > max_tokens else ():
-                recomputed = partial(checkpoint, layer.forward, use_reentrant=False)
-                stack.enter_context(patch.object(layer, "forward", recomputed))
+        # transformers' own switch works only in training mode, which would turn on the base's dropout.
+        layers = model.get_decoder().layers if part[0].n_tokens > max_tokens else ()
+        recomputed: Forwards = {layer: partial(checkpoint, layer.forward, use_reentrant=False) for layer in layers}
+        with sdpa_kernel(ATTENTION_KERNELS), replaced_forwards(recomputed):
             loss = share * label_loss(model, part)
             torch.autograd.backward(loss)
         total += loss.item()

@@ -4,7 +4,6 @@ torch sends float32 products to MKL, which runs at half the speed of oneDNN on A
 float32. oneDNN is faster still on weights packed ahead of time, and the packed copy has the adapter merged in.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-Forwards = dict[nn.Module, Callable[..., Tensor]]
+from bald_kit.engine.forwards import Forwards
 
 _TYPICAL_STEP_TOKENS = 256  # a hint for the packed layout; any number of tokens works
 

@@ -13,9 +13,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
 from bald_kit.engine.fast.attention import IMPLEMENTATION, Grid, KeyValueSlots, PackedAttention
-from bald_kit.engine.fast.linears import Forwards, faster_linears
+from bald_kit.engine.fast.linears import faster_linears
 from bald_kit.engine.fast.recurrent import FORK_EVERY, RecurrentSlots
 from bald_kit.engine.fast.segments import Segment
+from bald_kit.engine.forwards import Forwards, replaced_forwards
 
 # Tested against the protocol engine. Another design may mix tokens in a way that packing would silently break.
 _MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3", "qwen3_5_text", "gemma4_text", "gemma4_unified_text"}
@@ -108,20 +109,13 @@ class Runner:
 
     @contextmanager
     def _plugged_in(self, forwards: Forwards) -> Iterator[None]:
-        # A model spread over GPUs already has forwards of its own, which move tensors between them.
-        own = {module: vars(module)["forward"] for module in forwards if "forward" in vars(module)}
         implementation = self._config._attn_implementation
         try:
             self._config._attn_implementation = IMPLEMENTATION
-            for module, forward in forwards.items():
-                vars(module)["forward"] = forward
-            yield
+            with replaced_forwards(forwards):
+                yield
         finally:
             self._config._attn_implementation = implementation
-            for module in forwards:
-                vars(module).pop("forward", None)
-            for module, forward in own.items():
-                vars(module)["forward"] = forward
 
 
 def _most_on_one_device(tensors: list[Tensor]) -> int:
