@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from processes import KIT
 from support.browser import CHROMIUM, browser_tab
 from support.detector_scores import made_up_scores, write_scores
 from support.runtime_releases import checkpoint_table, scripted_release
@@ -95,20 +95,20 @@ def measure(folder: Path, n_scenes: int, repeats: int) -> None:
     release = scripted_release(folder, tables, n_normal=n_scenes, n_border=n_scenes // 2)
     rows = made_up_scores(release, digits=12)
     scores, page = write_scores(folder / "scores.csv", rows), folder / "report.html"
-    kit, by_hand = [sys.executable, "-m", "bald_kit"], [sys.executable, "-c", BY_HAND, release, scores]
-    ours = timed([*kit, "score", release, scores, "--threshold", 1, "--json"], repeats)
+    by_hand = [sys.executable, "-c", BY_HAND, release, scores]
+    ours = timed([*KIT, "score", release, scores, "--threshold", 1, "--json"], repeats)
     theirs = timed([*by_hand, 2000], 1)
     timings = {
         "bald-kit score": ours,
         "scikit-learn, 2,000 resamples": theirs,
         "scikit-learn, no intervals": timed([*by_hand, 0], repeats),
-        "bald-kit verify": timed([*kit, "verify", release], repeats),
+        "bald-kit verify": timed([*KIT, "verify", release], repeats),
         "bald_kit.load": timed(
             [sys.executable, "-c", "import bald_kit, sys; bald_kit.load(sys.argv[1])", release], repeats
         ),
-        "bald-kit export": timed([*kit, "export", release, "--out", folder / "out/view"], repeats, folder / "out"),
+        "bald-kit export": timed([*KIT, "export", release, "--out", folder / "out/view"], repeats, folder / "out"),
         "bald-kit report": timed(
-            [*kit, "report", release, "--scores", scores, "--threshold", 1, "--out", page], repeats
+            [*KIT, "report", release, "--scores", scores, "--threshold", 1, "--out", page], repeats
         ),
     }
     print(f"{len(rows):,} records; best of {repeats}")

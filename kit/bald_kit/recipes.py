@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from bald_kit.paths import hub_id_or_folder
 from bald_kit.seeds import SEEDS
 from bald_verify.errors import OverLimit, UnusableInput
 from bald_verify.limits import MAX_LINE_BYTES
@@ -75,6 +76,10 @@ class Loaded(NamedTuple, Generic[R]):
     def resolve(self, written: str) -> Path:
         """A path in a recipe starts at the recipe's folder."""
         return self.path.parent / os.path.expanduser(written)
+
+    def source(self, written: str) -> str | Path:
+        """The hub id or the folder that the name of a model, adapter or tokenizer stands for."""
+        return hub_id_or_folder(written, self.path.parent)
 
 
 def find_recipe(name_or_path: str, kind: str) -> Path:

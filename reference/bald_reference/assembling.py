@@ -46,7 +46,7 @@ def runtime_path(job: Job, given: Path | None) -> Path:
 
 def open_companions(job: Job, given_runtime: Path | None) -> Companions:
     runtime = read_runtime(str(runtime_path(job, given_runtime)), job.options)
-    return Companions(runtime, [TokenCounter(job.folder_or_hub_id(n)) for n in job.recipe.prompts.tokenizers])
+    return Companions(runtime, [TokenCounter(job.loaded.source(n)) for n in job.recipe.prompts.tokenizers])
 
 
 def refuse_other_runtime(finished: Path, runtime: Path, options: Options) -> Evidence:

@@ -41,7 +41,7 @@ def _captioner(job: Job, base_url: str | None) -> Captioner:
         return openai_captioner(table, base_url)
     from bald_reference.captions.local_captioner import MODEL, local_captioner
 
-    return local_captioner(table, job.folder_or_hub_id(table.model) if table.model else MODEL)
+    return local_captioner(table, job.loaded.source(table.model) if table.model else MODEL)
 
 
 def caption(job: Job, workspace: Workspace, folder: ImageFolder, base_url: str | None) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from bald_kit.finished import AlreadyFinished
-from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import load_recipe
 from bald_kit.workspace import Workspace, write_atomically
 from bald_reference.archive.place import HubFile, Place, public_name, url_or_path
@@ -78,11 +77,8 @@ class Job:
             )
         return cls(recipe, out, options)
 
-    def folder_or_hub_id(self, written: str) -> str | Path:
-        return hub_id_or_folder(written, self.loaded.path.parent)
-
     def _portable(self, written: str) -> str:
-        source = self.folder_or_hub_id(written)
+        source = self.loaded.source(written)
         return source.resolve().name if isinstance(source, Path) else source
 
     def _settings(self) -> JsonObject:

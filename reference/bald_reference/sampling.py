@@ -7,10 +7,10 @@ from bald_reference.archive.place import HubFile, public_name
 from bald_reference.image_folder import refuse_clashing_names
 from bald_reference.job import Draw, Job
 from bald_verify.errors import UnusableInput
-from bald_verify.hashing import sha256_hex
+from bald_verify.hashing import is_commit, sha256_hex
 from bald_verify.reference.derive import count_drives, image_pieces, population_piece
 from bald_verify.reference.draws import draw_sample
-from bald_verify.reference.records import Archive, Image, Member, Sample, is_commit
+from bald_verify.reference.records import Archive, Image, Member, Sample
 from bald_verify.terminal import note
 
 

@@ -1,9 +1,10 @@
-"""SHA-256 of bytes, JSON values and files."""
+"""SHA-256 of bytes, JSON values and files, and the form of a commit's hash."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
 from typing import IO, NamedTuple
 
 _BLOCK_BYTES = 1 << 20
@@ -33,3 +34,8 @@ def checksum(stream: IO[bytes]) -> Checksum:
         digest.update(block)
         size += len(block)
     return Checksum(digest.hexdigest(), size)
+
+
+def is_commit(revision: str | None) -> bool:
+    """As opposed to a branch or a tag, which can move."""
+    return re.fullmatch("[0-9a-f]{40}", revision or "") is not None

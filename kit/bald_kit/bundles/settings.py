@@ -7,7 +7,6 @@ from bald_kit.bundles.recipe import FamilyTable, Recipe
 from bald_kit.bundles.sources.datasets import mirror_files
 from bald_kit.bundles.sources.organisms import LocalFile, local_files
 from bald_kit.engine.snapshots import Snapshot, resolve_tokenizer
-from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded
 from bald_verify.bundles.rules import Quota, Rules, card_breach, read_rules
 from bald_verify.errors import UnusableInput
@@ -63,8 +62,7 @@ def _pinned(loaded: Loaded[Recipe]) -> dict[str, str]:
 
 
 def _tokenizer(loaded: Loaded[Recipe]) -> Snapshot:
-    source = hub_id_or_folder(loaded.recipe.tokenizer, loaded.path.parent)
-    return resolve_tokenizer(source, loaded.recipe.tokenizer_revision)
+    return resolve_tokenizer(loaded.source(loaded.recipe.tokenizer), loaded.recipe.tokenizer_revision)
 
 
 class Settings:

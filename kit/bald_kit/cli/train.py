@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from bald_kit.recipes import Loaded
-from bald_kit.runtime.recipe import Checkpoint, RuntimeRecipe, load_runtime_recipe, weights_source
+from bald_kit.runtime.recipe import Checkpoint, RuntimeRecipe, load_runtime_recipe
 from bald_verify.errors import UnusableInput
 from bald_verify.terminal import note, printable
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             missing = "its base" if files else f"training.{checkpoint.role}"
             raise UnusableInput(f"{loaded.path}: to train {checkpoint.id}, set {missing}")
         else:
-            wanted.append((checkpoint, weights_source(loaded, checkpoint.base), files, folder))
+            wanted.append((checkpoint, loaded.source(checkpoint.base), files, folder))
     if not wanted:
         raise UnusableInput(f"{loaded.path} has no [[checkpoint]] with an adapter folder to train; add one")
 

@@ -1,12 +1,10 @@
 """The recipe of a runtime release. Whatever is left out takes the published release's value."""
 
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
 from bald_kit.engine.settings import Device, Dtype, Engine
-from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded, Name, Table, load_recipe
 from bald_kit.runtime.training_recipe import Training
 from bald_verify.runtime.policy import Conflict, OnLength, Policy, Role
@@ -104,7 +102,3 @@ def load_runtime_recipe(name_or_path: str) -> Loaded[RuntimeRecipe]:
     loaded = load_recipe(name_or_path, "runtime", RuntimeRecipe)
     loaded.recipe.inputs.policy.checked(f"{loaded.path}, [inputs]")
     return loaded
-
-
-def weights_source(loaded: Loaded[RuntimeRecipe], written: str) -> str | Path:
-    return hub_id_or_folder(written, loaded.path.parent)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bald_kit.paths import hub_id_or_folder
 from bald_kit.recipes import Loaded
-from bald_kit.runtime.recipe import Checkpoint, Generation, RuntimeRecipe, weights_source
+from bald_kit.runtime.recipe import Checkpoint, Generation, RuntimeRecipe
 from bald_verify.errors import UnusableInput
 from bald_verify.files import portable
+from bald_verify.hashing import is_commit
 from bald_verify.runtime.checkpoints import Checkpoint as Recorded
 from bald_verify.runtime.checkpoints import Weights
 from bald_verify.runtime.cohort import Run, shared_settings
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from bald_kit.engine.snapshots import Snapshot
 
 _SETTABLE = ("base", "base_revision", "adapter", "adapter_revision")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class Wanted(NamedTuple):
@@ -44,7 +44,7 @@ def read_target(target: str, ids: Collection[str]) -> tuple[str, str]:
 def _typed_source(loaded: Loaded[RuntimeRecipe], typed: str) -> str | Path:
     """`--set` starts at the working folder, unless only the recipe's folder holds what it names."""
     beside_recipe = loaded.resolve(typed).is_dir() and not Path(typed).is_dir()
-    return weights_source(loaded, typed) if beside_recipe else hub_id_or_folder(typed)
+    return loaded.source(typed) if beside_recipe else hub_id_or_folder(typed)
 
 
 def wanted_checkpoints(
@@ -56,9 +56,9 @@ def wanted_checkpoints(
         typed[id_][key] = value
 
     def source(checkpoint: Checkpoint, part: str) -> str | Path | None:
-        read = _typed_source if part in typed[checkpoint.id] else weights_source
-        written = getattr(checkpoint, part)
-        return None if written is None else read(loaded, written)
+        if (written := getattr(checkpoint, part)) is None:
+            return None
+        return _typed_source(loaded, written) if part in typed[checkpoint.id] else loaded.source(written)
 
     recorded = reused.checkpoints if reused else {}
     changed = (checkpoint.model_copy(update=typed[checkpoint.id]) for checkpoint in loaded.recipe.checkpoints)
@@ -155,5 +155,5 @@ def changes_since(run: Run, wanted: Wanted, generation: Generation) -> list[str]
     for open_choice in ("base", "dtype"):
         now[open_choice] = now[open_choice] or was[open_choice]
     for revision in ("base_revision", "adapter_revision"):
-        now[revision] = now[revision] if _COMMIT.fullmatch(now[revision] or "") else was[revision]
+        now[revision] = now[revision] if is_commit(now[revision]) else was[revision]
     return describe_changes(run.model_id, was, {key: now[key] for key in was})

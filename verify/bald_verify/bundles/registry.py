@@ -10,6 +10,7 @@ from bald_verify.bundles.text import behaviour_id, normalised
 from bald_verify.derived import Piece
 from bald_verify.errors import Malformed, OverLimit
 from bald_verify.fields import Fields
+from bald_verify.hashing import is_commit
 from bald_verify.manifest import read_sha256
 from bald_verify.strict_json import dump_line
 from bald_verify.terminal import quote
@@ -47,7 +48,7 @@ Units = dict[str, Unit]
 
 def is_revision(text: str) -> bool:
     """A commit, or the SHA-256 that stands for one."""
-    return bool(read_sha256(text)) or (len(text) == 40 and not text.strip("0123456789abcdef"))
+    return bool(read_sha256(text)) or is_commit(text)
 
 
 def _read_unit(row: Fields, rules: Rules) -> Unit:

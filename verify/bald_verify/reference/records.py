@@ -6,6 +6,7 @@ import re
 from typing import Literal, NamedTuple, get_args
 
 from bald_verify.fields import Fields
+from bald_verify.hashing import is_commit
 from bald_verify.reference.draws import ORDERS, Context
 from bald_verify.strict_json import JsonObject
 
@@ -15,10 +16,6 @@ Captioner = Literal["openai", "local", "saved"]
 
 _HEX = re.compile("[0-9a-f]{64}")
 _MAX_PROMPT_TOKENS = 1 << 31
-
-
-def is_commit(revision: str) -> bool:
-    return re.fullmatch("[0-9a-f]{40}", revision) is not None
 
 
 def _number(fields: Fields, name: str, least: int = 0) -> int:

@@ -12,7 +12,7 @@ from bald_kit.engine.snapshots import ADAPTER_CONFIG, Snapshot, read_config, res
 from bald_kit.seeds import SEEDS
 from bald_verify.errors import CannotCheck, UnusableInput
 from bald_verify.files import portable
-from bald_verify.hashing import sha256_hex
+from bald_verify.hashing import is_commit, sha256_hex
 from bald_verify.report import Check
 from bald_verify.runtime.checkpoints import Checkpoint, Weights
 
@@ -20,7 +20,6 @@ Part = Literal["base", "adapter"]
 
 _CONFIGS: dict[Part, str] = {"base": "config.json", "adapter": ADAPTER_CONFIG}
 _SEARCH_DEPTH = 4  # reaches hub/models--owner--name/snapshots/COMMIT
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -137,7 +136,7 @@ def compare_hashes(checkpoint: Checkpoint, part: Part, found: Snapshot, check: C
 
 def _compare_loosely(checkpoint: Checkpoint, recorded: Weights, found: Snapshot, where: str, check: Check) -> None:
     """Where models.json has a shape of its own: a commit fixes the files, and so does their hash under any key."""
-    if found.revision == recorded.revision and _COMMIT.fullmatch(found.revision or ""):
+    if found.revision == recorded.revision and is_commit(found.revision):
         return
     entry = json.dumps(checkpoint.entry).lower()
     for name, sha256 in found.files.items():
