@@ -4,7 +4,7 @@ import psutil
 import pytest
 import torch
 
-from bald_kit.engine import hardware
+from bald_kit.engine import control_groups, hardware
 from bald_verify.errors import UnusableInput
 
 
@@ -25,6 +25,35 @@ def test_the_memory_budget_does_not_move_with_what_is_in_use():
     before = hardware.memory_budget("cpu")
     in_use = torch.ones(1 << 24)
     assert in_use.nbytes < hardware.memory_budget("cpu") == before <= psutil.virtual_memory().total
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/slurm/job:7\n",
+            {"slurm/memory.max": 4096, "slurm/job:7/memory.max": "max", "slurm/job:7/cpu.max": "150000 100000"},
+        ),
+        (
+            "5:cpuset:/other\n4:memory:/docker/f00d\n2:cpu,cpuacct:/slurm\n0::/\n",
+            {
+                "memory/memory.limit_in_bytes": 4096,  # a container sees its own group at the root
+                "cpu/cpu.cfs_quota_us": -1,
+                "cpu/cpu.cfs_period_us": 100000,
+                "cpu/slurm/cpu.cfs_quota_us": 150000,
+                "cpu/slurm/cpu.cfs_period_us": 100000,
+            },
+        ),
+    ],
+)
+def test_the_limits_of_either_version_of_control_groups_count(tmp_path, monkeypatch, membership, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    (tmp_path / "membership").write_text(membership)
+    monkeypatch.setattr(control_groups, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(control_groups, "_MOUNTS", tmp_path)
+    assert (hardware.memory_budget("cpu"), control_groups.cpu_limits()) == (4096, [1.5])
 
 
 def test_other_errors_are_not_blamed_on_memory():

@@ -5,12 +5,12 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import get_args
 
 import psutil
 import torch
 
+from bald_kit.engine.control_groups import memory_limits
 from bald_kit.engine.locks import matching_lock
 from bald_kit.engine.settings import Device, Dtype
 from bald_kit.errors import OutOfMemory
@@ -83,8 +83,7 @@ def memory_budget(device: str) -> int:
     whole allowance, or what other processes leave of a GPU, rounded down. A loaded model does not change it.
     """
     if device == "cpu":
-        limits = [path.read_text().strip() for path in _control_group_limits() if path.is_file()]
-        return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+        return min([psutil.virtual_memory().total, *memory_limits()])
     budgets = []
     # Another job on a GPU that holds nothing of ours must not count, and even asking would take memory there.
     used = [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_allocated(gpu)]
@@ -93,13 +92,6 @@ def memory_budget(device: str) -> int:
         grain = total // _GPU_MEMORY_GRAINS
         budgets.append((free + torch.cuda.memory_reserved(gpu)) // grain * grain)
     return min(budgets)
-
-
-def _control_group_limits() -> list[Path]:
-    """Where Docker and Slurm state a memory limit: on this process's control group, or one above it."""
-    membership = Path("/proc/self/cgroup")
-    group = Path(membership.read_text().strip().rpartition("::/")[2] if membership.is_file() else "")
-    return [Path("/sys/fs/cgroup", folder, "memory.max") for folder in (group, *group.parents)]
 
 
 @contextmanager
