@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bald_kit.cli import set_process_defaults
+from bald_kit.cli.process import set_process_defaults
 
 SECOND_IDEA = """
 class Surprise:

@@ -22,7 +22,7 @@ from pathlib import Path
 
 sys.path[1:1] = [str(Path(__file__).resolve().parents[1] / part) for part in ("verify", "kit")]
 
-from bald_kit.cli import set_process_defaults
+from bald_kit.cli.process import set_process_defaults
 
 set_process_defaults()
 

@@ -21,7 +21,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from bald_kit.cli import set_process_defaults
+from bald_kit.cli.process import set_process_defaults
 
 set_process_defaults()
 

@@ -4,7 +4,7 @@ from support.clones import succeed
 
 PROGRAM = """
 import gc, sys
-from bald_kit.cli import set_process_defaults
+from bald_kit.cli.process import set_process_defaults
 
 usual, kept = gc.get_threshold(), []
 set_process_defaults()

@@ -5,9 +5,7 @@ Each has a module with `add_arguments(parser)` and `run(args) -> exit status`, w
 
 import argparse
 import errno
-import gc
 import importlib
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -106,6 +104,10 @@ def _missing_extra(name: str, module: str | None) -> str:
 
 
 def _run(name: str, argv: Sequence[str]) -> int:
+    if COMMANDS[name].extra:  # the others never load a model
+        from bald_kit.cli.process import set_process_defaults
+
+        set_process_defaults()
     try:
         return int(_module(name).run(parser_of(name).parse_args(_with_negative_values_joined(argv))))
     except ModuleNotFoundError as error:
@@ -116,32 +118,6 @@ def _run(name: str, argv: Sequence[str]) -> int:
         raise UnusableInput(
             f"{error.strerror}. Finished work is kept: free some space and run the same command again"
         ) from None
-
-
-class _ImportsFirst:
-    """Importing torch and transformers makes a million lasting objects, and scanning them for garbage takes a second.
-
-    So for as long as modules are being imported, the garbage collector runs seldom.
-    """
-
-    def __init__(self) -> None:
-        self._usual, self._num_modules = gc.get_threshold()[0], 0
-
-    def __call__(self, phase: str, _: object) -> None:
-        if phase == "stop":
-            gc.set_threshold(200_000 if len(sys.modules) > self._num_modules else self._usual)
-            self._num_modules = len(sys.modules)
-
-
-def set_process_defaults() -> None:
-    """These take effect as torch is imported."""
-    if not any(isinstance(callback, _ImportsFirst) for callback in gc.callbacks):
-        gc.callbacks.append(_ImportsFirst())
-    # By default torch's threads spin while they wait, which is ruinous when other work shares the cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # Or torch compiles a Triton kernel for some products on a GPU, and crashes where it cannot: without a C compiler or
-    # Python's headers, on NixOS, or in a read-only container.
-    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 def _chosen_command(argv: Sequence[str]) -> str:
@@ -162,6 +138,5 @@ def _chosen_command(argv: Sequence[str]) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    set_process_defaults()
     argv = sys.argv[1:] if argv is None else argv
     return exit_status(lambda: _run(_chosen_command(argv), argv[1:]))
