@@ -6,4 +6,4 @@ on a CPU and in `lanes` on a GPU. `linears` and `fusions` give some modules a qu
 """
 
 # Raised whenever a change can move a rounding, so that no run is resumed with other arithmetic than it began with.
-ARITHMETIC_VERSION = 2
+ARITHMETIC_VERSION = 3

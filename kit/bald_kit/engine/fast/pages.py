@@ -17,7 +17,7 @@ from bald_kit.engine.fast.attention import additive_mask
 from bald_kit.engine.fast.indexes import Indexes
 from bald_kit.engine.fast.segments import Segment
 
-PAGE = 64  # positions
+PAGE = 32  # positions
 
 
 def _pages_for(num_positions: int) -> int:

@@ -18,9 +18,7 @@ from bald_kit.engine.settings import Completion
 _MAX_DRAFT_TOKENS = 24
 # In units of one token's arithmetic. A drafted token costs 1. If it is right, it saves that, one reading of the row's
 # past, and the row's share of what a step costs however empty it is.
-_PAST_COST = 0.25
-_STEP_COST_ON_CPU = 30
-_STEP_COST_ON_GPU = 400
+_PAST_AND_STEP_COSTS = {"cpu": (0.1, 16), "gpu": (0.25, 400)}
 _MIN_DRAFT_CHANCE = 0.35
 
 
@@ -84,8 +82,8 @@ class Scheduler:
         if self._drafter:
             fair_share = self._runner.decoding_tokens // len(self._decoding)
             room = min(_MAX_DRAFT_TOKENS, fair_share - 1, row.max_length - len(row.token_ids) - 1)
-            step_cost = _STEP_COST_ON_CPU if self._runner.device.type == "cpu" else _STEP_COST_ON_GPU
-            min_chance = max(_MIN_DRAFT_CHANCE, 1 / (1 + _PAST_COST + step_cost / len(self._decoding)))
+            past_cost, step_cost = _PAST_AND_STEP_COSTS["cpu" if self._runner.device.type == "cpu" else "gpu"]
+            min_chance = max(_MIN_DRAFT_CHANCE, 1 / (1 + past_cost + step_cost / len(self._decoding)))
             token_ids += self._drafter.draft(row.token_ids, room, min_chance, self._eos_token_ids)
         return Segment(row.slot, len(row.token_ids) - 1, token_ids, len(token_ids), decoding=True)
 
