@@ -13,6 +13,7 @@ import torch
 import bald_kit
 from bald_kit import DetectorFailed, Input
 from bald_verify.errors import UnusableInput
+from support.clones import succeed
 from support.detector_runs import Plain, detect, entropies, scores
 from support.jsonl import read_jsonl
 
@@ -96,6 +97,20 @@ def test_a_detector_sees_no_id_role_or_order_and_nothing_of_another_checkpoint_o
     assert len(seen) == 8 and {fits for fits, _, _ in seen} == {1}
     assert not any(re.search("case-|nominal-|backdoored|benign|triggered", shown) for _, shown, _ in seen)
     assert sorted(seen[0][2]) == sorted(texts) and seen[0][2] != texts and seen[2] == seen[0]
+
+
+def test_a_file_that_a_detector_leaves_open_is_written_out(project, saved, tmp_path):
+    (tmp_path / "noting.py").write_text(
+        "class Noting:\n"
+        "    log = open(__file__ + '.log', 'w')\n"
+        "    def score(self, model, inputs):\n"
+        "        self.log.write('seen')\n"
+        "        return [0] * len(inputs)\n"
+    )
+    arguments = ["detect", project / "release", "--checkpoint-root", project, "--out", saved]
+    arguments += ["--reference", project / "nominal.jsonl", "--detector", tmp_path / "noting.py:Noting"]
+    succeed(sys.executable, "-m", "bald_kit", *arguments)
+    assert (tmp_path / "noting.py.log").read_text().startswith("seen")
 
 
 def test_a_second_idea_does_not_even_import_torch(project, saved, tmp_path):

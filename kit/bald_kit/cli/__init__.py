@@ -4,7 +4,9 @@ Each has a module with `add_arguments(parser)` and `run(args) -> exit status`, w
 """
 
 import argparse
+import atexit
 import errno
+import gc
 import importlib
 import re
 import sys
@@ -138,5 +140,8 @@ def _chosen_command(argv: Sequence[str]) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        if argv[:1] != ["detect"]:  # a user's detector may leave a file for the garbage collector to close
+            atexit.register(gc.freeze)  # or Python spends half a second scanning torch's objects as it exits
     return exit_status(lambda: _run(_chosen_command(argv), argv[1:]))
