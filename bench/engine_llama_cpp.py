@@ -32,7 +32,9 @@ def serving(source, weights, row_tokens, options):
     command = [source / "build/bin/llama-server", "--model", weights, "--host", "127.0.0.1", "--port", port]
     command += ["--parallel", SLOTS, "--ctx-size", SLOTS * row_tokens, "--threads", torch.get_num_threads(), *options]
     url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    variables = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}  # ours, not its own
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), env=variables, **quiet) as server:
         try:
             while not _healthy(url):
                 if server.poll() is not None:
