@@ -31,7 +31,8 @@ def spin_only_on_free_cores() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if chosen or "torch" in sys.modules or not _CPU_TIMES.is_file():
         return
-    if (torch := find_spec("torch")) and (path := next(Path(str(torch.origin)).parent.glob("lib/libgomp*"), None)):
+    torch = find_spec("torch")
+    if torch and torch.origin and (path := next(Path(torch.origin).parent.glob("lib/libgomp*"), None)):
         os.environ["GOMP_SPINCOUNT"] = str(_SPINS)
         openmp = ctypes.CDLL(str(path))
         del os.environ["GOMP_SPINCOUNT"]  # nobody would watch another library's threads, or a child process's
