@@ -23,6 +23,7 @@ from pathlib import Path
 
 from bald_kit.cli.process import set_process_defaults
 
+GIVEN_VARIABLES = dict(os.environ)  # a child would take our defaults for a user's choices
 set_process_defaults()
 
 import psutil
@@ -149,7 +150,8 @@ def measure(shape, folder, args):
     first = None
     for way in args.ways:
         command = [sys.executable, *sys.argv, "--child", way, folder]
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | {"XDG_CACHE_HOME": folder})
+        variables = GIVEN_VARIABLES | {"XDG_CACHE_HOME": folder}
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=variables)
         (wall, cpu), peak, read, gaps = json.loads(done.stdout)
         seconds = cpu if args.cpu_time else wall
         first = first or (way, seconds, gaps)
