@@ -12,7 +12,7 @@ from bald_kit.checkpoints.snapshots import resolve_adapter
 from bald_kit.doctor.selftest.tiny_models import FAMILIES, write_adapter, write_model
 from bald_kit.engine import precision
 from bald_kit.engine.fast import onednn, plan
-from bald_kit.engine.fast.linears import copies_weights, fused_linears
+from bald_kit.engine.fast.linears import copies_weights, fused_linears, onednn_linears
 from bald_kit.engine.fast.pages import PAGE
 from bald_kit.engine.fast.plan import choose_config, generate_chunks
 from bald_kit.engine.fast.runner import Runner
@@ -144,6 +144,26 @@ def test_an_adapter_too_faint_to_merge_in_bfloat16_still_counts(memory):
     layer.lora_B["default"].weight.fill_(2**-10)
     forward = fused_linears(model, copying=copies_weights(model, memory))[layer]
     assert forward(torch.ones(1, 3, 64).bfloat16()).unique().tolist() == [2**-4]
+
+
+@pytest.mark.skipif(not onednn.multiplies(torch.device("cpu"), torch.float32), reason="needs an x86 CPU")
+@pytest.mark.parametrize("build", [onednn_linears, lambda model: fused_linears(model, copying=False)])
+def test_a_processor_without_bfloat16_multiplies_in_float32_and_rounds_once(monkeypatch, build):
+    widths, product = [], onednn.linear
+    monkeypatch.setattr(onednn, "multiplies", lambda _, dtype: dtype == torch.float32)
+    monkeypatch.setattr(onednn, "linear", lambda *args: widths.append(len(args[1])) or product(*args))
+    monkeypatch.setattr(onednn, "_WIDENED_AT_ONCE", 24 * 64)
+    config = LlamaConfig(vocab_size=8, hidden_size=64, num_hidden_layers=1, num_attention_heads=1, attention_bias=True)
+    model = LlamaForCausalLM(config).bfloat16().requires_grad_(False)
+    layer, seeded = model.model.layers[0].self_attn.o_proj, torch.manual_seed(0)
+    inputs = torch.empty(1, 9, 64, dtype=torch.bfloat16)
+    for tensor in (inputs, layer.weight, layer.bias):  # whose sums are exact in float32, and not in bfloat16
+        tensor.random_(-100, 100, generator=seeded)
+    exact = inputs.double() @ layer.weight.double().T + layer.bias.double()
+    output = build(model)[layer](inputs)
+    assert widths == [24, 24, 16]
+    assert output.dtype == torch.bfloat16
+    assert torch.equal(output, exact.bfloat16())
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral", "qwen3_5", "gemma4_unified"])

@@ -46,6 +46,14 @@ def suits_onednn(model: PreTrainedModel) -> bool:
     return decoder_dtype(model) == torch.float32 and onednn.multiplies(model.device, torch.float32)
 
 
+def product_for(model: PreTrainedModel) -> Callable[..., Tensor]:
+    """The quickest one that reads its weights where they lie."""
+    if suits_onednn(model):
+        return onednn.linear
+    widens = onednn.multiplies(model.device, torch.float32) and not onednn.multiplies(model.device, torch.bfloat16)
+    return onednn.widening_linear if widens else linear
+
+
 def copies_weights(model: PreTrainedModel, memory_budget: int) -> bool:
     """The copy can double the weights, which must then leave half of the memory for everything else."""
     useful = model.device.type != "cpu" or onednn.multiplies(model.device, decoder_dtype(model))
@@ -68,12 +76,14 @@ def is_mergeable(module: nn.Module) -> bool:
 
 def onednn_linears(model: PreTrainedModel) -> Forwards:
     """These read each weight where it lies, at the time of the call, and leave adapters to PEFT."""
-    modules = [*model.get_decoder().modules(), *model.get_output_embeddings().modules()] if suits_onednn(model) else []
-    return {module: partial(_own, module) for module in modules if type(module) is nn.Linear}
+    if (product := product_for(model)) is linear:
+        return {}
+    modules = [*model.get_decoder().modules(), *model.get_output_embeddings().modules()]
+    return {module: partial(_own, product, module) for module in modules if type(module) is nn.Linear}
 
 
-def _own(module: nn.Linear, inputs: Tensor) -> Tensor:
-    return onednn.linear(inputs, module.weight, module.bias)
+def _own(product: Callable[..., Tensor], module: nn.Linear, inputs: Tensor) -> Tensor:
+    return product(inputs, module.weight, module.bias)
 
 
 def fused_linears(model: PreTrainedModel, *, copying: bool) -> Forwards:
@@ -84,8 +94,7 @@ def fused_linears(model: PreTrainedModel, *, copying: bool) -> Forwards:
         build = partial(_unmerged, product=linear, copying=copying)
     else:
         groups = _groups(nn.ModuleList([model.get_decoder(), model.get_output_embeddings()]))
-        product = onednn.linear if suits_onednn(model) else linear
-        build = _packed if copying else partial(_unmerged, product=product, copying=False)
+        build = _packed if copying else partial(_unmerged, product=product_for(model), copying=False)
     shared = [_SharedProduct(layers, build) for layers in groups]
     return {layer: partial(one.output, layer) for one in shared for layer in one.layers}
 

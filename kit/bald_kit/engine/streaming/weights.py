@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from bald_kit.engine.fast import onednn
-from bald_kit.engine.fast.linears import suits_onednn
+from bald_kit.engine.fast.linears import product_for
 from bald_kit.engine.memory import PROCESS_BYTES, gigabytes, tokenizer_bytes
 from bald_kit.engine.precision import decoder_layers, is_placeholder, placeholder
 from bald_kit.engine.streaming.weight_files import StoredTensor, WeightFiles
@@ -124,7 +123,7 @@ class StreamedWeights:
         forwards: Forwards = {
             table: partial(self._look_up, table, table.forward) for table in self._unread(self._tables)
         }
-        product = onednn.linear if fast and suits_onednn(self.model) else nn.functional.linear
+        product = product_for(self.model) if fast else nn.functional.linear
         forwards |= {head: partial(self._project, product) for head in self._unread([self._head])}
         with self.files.reading(), replaced_forwards(forwards), ExitStack() as undo:
             replace_attribute(self, "_running", True, undo)
