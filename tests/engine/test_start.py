@@ -1,5 +1,9 @@
 import sys
 
+import pytest
+import torch
+
+from bald_kit.engine.fast import onednn
 from support.clones import succeed
 
 PROGRAM = """
@@ -20,3 +24,23 @@ print(gc.get_threshold() == usual)
 
 def test_garbage_is_collected_seldom_only_while_modules_are_imported():
     assert succeed(sys.executable, "-c", PROGRAM).stdout.split() == ["True", "True"]
+
+
+MANY_SHAPES = """
+from bald_kit.cli.process import set_process_defaults
+
+set_process_defaults()
+import psutil, torch
+from bald_kit.engine.fast import onednn
+
+for length in range(1, 1000):
+    onednn.linear(torch.ones(length, 64), torch.ones(length, 64))
+    if length in (300, 999):
+        print(psutil.Process().memory_info().rss)
+"""
+
+
+@pytest.mark.skipif(not onednn.multiplies(torch.device("cpu"), torch.float32), reason="needs an x86 CPU")
+def test_memory_does_not_grow_with_the_number_of_shapes_multiplied():
+    early, late = map(int, succeed(sys.executable, "-c", MANY_SHAPES).stdout.split())
+    assert late - early < 150_000_000

@@ -33,12 +33,19 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def _limit_shape_caches() -> None:
+    """torch and oneDNN each cache compiled code for 1,024 shapes, up to 0.7 GB, and steps seldom repeat a shape."""
+    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "160")
+
+
 def set_process_defaults() -> None:
     """These take effect as torch is imported."""
     if not any(isinstance(callback, _ImportsFirst) for callback in gc.callbacks):
         gc.callbacks.append(_ImportsFirst())
     spin_only_on_free_cores()
     _keep_freed_memory()
+    _limit_shape_caches()
     # Or torch compiles a Triton kernel for some products on a GPU, and crashes where it cannot: without a C compiler or
     # Python's headers, on NixOS, or in a read-only container.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

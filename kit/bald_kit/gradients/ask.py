@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bald_kit.engine.settings import Dtype
 from bald_kit.gradients.bundle_rows import read_rows
 from bald_kit.gradients.bundle_set import covered_bundles, reader_vectors
-from bald_kit.gradients.commands import AskRequest, limit_shape_caches
+from bald_kit.gradients.commands import AskRequest
 from bald_kit.gradients.layers import require_layers
 from bald_kit.gradients.nearest import Neighbours, Ranking
 from bald_kit.gradients.store import GradStore
@@ -102,7 +102,6 @@ class Asker:
 
         store, request = self._store, self._request
         checkpoint = checkpoint_of(store, request.model, request.adapter)
-        limit_shape_caches()
         from bald_kit.gradients.extraction import batch_gradient
 
         if (width := checkpoint.tokenizer.config.get_text_config().hidden_size) != self._width:

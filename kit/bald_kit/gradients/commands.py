@@ -1,6 +1,5 @@
 """`gradients`, `reader-dir`, `bundles probe` and `bundles ask`. Each imports only what it needs."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -57,12 +56,6 @@ class BundleVectors(NamedTuple):
     layout: Options = Options()
 
 
-def limit_shape_caches() -> None:
-    """torch and oneDNN each cache compiled code for 1,024 shapes, 0.4 GB in all, and batches seldom repeat a shape."""
-    for cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "160")
-
-
 def _chats(request: GradientsRequest) -> tuple[Iterable[ChatRow], list[str]]:
     """Of a file, or of a bundles release; with what must be said about that release."""
     path = request.examples
@@ -87,7 +80,6 @@ def store_gradients(request: GradientsRequest) -> Report | Finished:
             raise UnusableInput(f"{option} needs --adapter; without it the gradients would be the base model's")
     chats, warnings = _chats(request)  # a mistyped name is reported before a model is downloaded
     checkpoint = Finder().checkpoint(asked)
-    limit_shape_caches()
     from bald_kit.gradients.extraction import extract
 
     if finished := unless_finished(lambda: extract(request, chats, checkpoint)):
