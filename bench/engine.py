@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from engine_gpu import SHAPES, build_config
+from engine_gpu import GIVEN_VARIABLES, SHAPES, build_config
 
 # isort: split
 import psutil
@@ -119,11 +119,11 @@ def compare(args, scratch):
             report("teacher-forced", timed(run_forced, model, prompts, protocol.responses), "protocol", protocol)
     if args.openvino:
         job = (prompts, args.new_tokens, tokenizer.eos_token_ids, args.dtype)
-        others["OpenVINO"] = Run(*engine_openvino.complete(args.openvino, weights, *job))
+        others["OpenVINO"] = Run(*engine_openvino.complete(args.openvino, GIVEN_VARIABLES, weights, *job))
     if args.llama_cpp:
         converted, row_tokens = engine_llama_cpp.convert(args.llama_cpp, weights), max(map(len, prompts))
         with engine_llama_cpp.serving(
-            args.llama_cpp, converted, row_tokens + args.new_tokens, args.llama_options
+            args.llama_cpp, GIVEN_VARIABLES, converted, row_tokens + args.new_tokens, args.llama_options
         ) as url:
             others["llama.cpp"] = timed(engine_llama_cpp.complete, url, prompts, args.new_tokens)
     for name, other in others.items():

@@ -14,6 +14,7 @@ engine stops after --protocol-seconds, and its time is then scaled to all its st
 import argparse
 import dataclasses
 import gc
+import os
 import random
 import sys
 import tempfile
@@ -24,6 +25,7 @@ sys.path[1:1] = [str(Path(__file__).resolve().parents[1] / part) for part in ("v
 
 from bald_kit.cli.process import set_process_defaults
 
+GIVEN_VARIABLES = dict(os.environ)  # for child processes, which would take our defaults for a user's choices
 set_process_defaults()
 
 import torch

@@ -26,13 +26,12 @@ def convert(source, folder):
 
 
 @contextmanager
-def serving(source, weights, row_tokens, options):
+def serving(source, variables, weights, row_tokens, options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [source / "build/bin/llama-server", "--model", weights, "--host", "127.0.0.1", "--port", port]
     command += ["--parallel", SLOTS, "--ctx-size", SLOTS * row_tokens, "--threads", torch.get_num_threads(), *options]
     url = f"http://127.0.0.1:{port}"
-    variables = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}  # ours, not its own
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, command)), env=variables, **quiet) as server:
         try:

@@ -6,7 +6,6 @@ It needs an older transformers than the kit's, so it runs in an environment of i
 """
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -15,16 +14,14 @@ from pathlib import Path
 PRECISIONS = {"float32": "f32", "bfloat16": "bf16"}
 
 
-def complete(environment, weights, prompts, max_new_tokens, eos_token_ids, dtype):
+def complete(environment, variables, weights, prompts, max_new_tokens, eos_token_ids, dtype):
     """`weights` is a folder of merged float32 weights. Returns the seconds, the CPU seconds and the responses."""
     job = [str(weights), prompts, max_new_tokens, eos_token_ids, dtype]
-    # CI keeps OpenVINO's telemetry off. Its threads wait in their own way.
-    variables = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
     done = subprocess.run(
         [environment.absolute() / "bin/python", "-c", "import engine_openvino; engine_openvino.serve()"],
         cwd=Path(__file__).parent,
         input=json.dumps(job),
-        env=variables | {"CI": "true", "HF_HUB_OFFLINE": "1"},
+        env=variables | {"CI": "true", "HF_HUB_OFFLINE": "1"},  # CI keeps its telemetry off
         capture_output=True,
         text=True,
         check=False,

@@ -8,11 +8,9 @@ where). Each way then runs in a process of its own, in float32 on the CPU. Times
 the whole model. accelerate runs padded batches, and is spared the adapter, so its gaps are not compared.
 """
 
-# ruff: noqa: E402 (the environment is set before torch is imported)
 import argparse
 import json
 import math
-import os
 import resource
 import subprocess
 import sys
@@ -21,11 +19,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from bald_kit.cli.process import set_process_defaults
+from engine_gpu import GIVEN_VARIABLES, SHAPES, build_config, build_workload
 
-GIVEN_VARIABLES = dict(os.environ)  # a child would take our defaults for a user's choices
-set_process_defaults()
-
+# isort: split
 import psutil
 import torch
 import transformers as tf
@@ -39,7 +35,6 @@ from bald_kit.cli.arguments import byte_count
 from bald_kit.engine import memory
 from bald_kit.engine.forward import streamed_pass, teacher_force
 from bald_kit.engine.streaming.together import run_together
-from engine_gpu import SHAPES, build_config, build_workload
 
 WAYS = ("whole", "streamed", "accelerate")
 RANK = 16
